@@ -1,0 +1,122 @@
+"""A model's small files: tokenizer, chat template and configs. Weights are the engine's business.
+
+`tokenizer.json` is read directly, because transformers can rebuild it wrongly from the class name.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from thinksplit.errors import SetupError
+from thinksplit.textfile import read_json_object, read_text
+
+_SMALL_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "generation_config.json",
+]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    tokenizer: Tokenizer
+    special_tokens: dict[str, str]
+    """By the names that chat templates use: `bos_token`, `eos_token` and so on."""
+    chat_template: str | None
+    config: dict[str, Any]
+    generation_config: dict[str, Any]
+
+    @classmethod
+    def open(cls, model: str | Path, chat_template: str | Path | None = None) -> "Checkpoint":
+        """Read a folder or a hub model. `chat_template` is a file that replaces the model's own."""
+        folder = _find_folder(str(model))
+        settings = _optional(folder / "special_tokens_map.json")
+        settings |= _optional(folder / "tokenizer_config.json")
+        template = read_text(chat_template) if chat_template else _own_template(folder, settings)
+        return cls(
+            folder=folder,
+            tokenizer=_load_tokenizer(folder, model),
+            special_tokens=_special_tokens(settings),
+            chat_template=template,
+            config=_optional(folder / "config.json"),
+            generation_config=_optional(folder / "generation_config.json"),
+        )
+
+    @property
+    def eos_ids(self) -> tuple[int, ...]:
+        """Every end token that the files declare, the tokenizer's own first."""
+        own = self.special_tokens.get("eos_token")
+        listed = self.generation_config.get("eos_token_id")
+        ids = [self.tokenizer.token_to_id(own) if own else None]
+        ids += listed if isinstance(listed, list) else [listed]
+        return tuple(dict.fromkeys(each for each in ids if isinstance(each, int)))
+
+    @property
+    def context_length(self) -> int | None:
+        """What the architecture allows. A tokenizer's `model_max_length` is often not that."""
+        config = self.config.get("text_config") or self.config
+        length = config.get("max_position_embeddings") or config.get("n_positions")
+        return length if isinstance(length, int) else None
+
+
+def _find_folder(model: str) -> Path:
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path.resolve()
+    if path.exists() or model.startswith(("/", ".", "~")):
+        raise SetupError(f"the model {model!r} is not a folder")
+
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(model, allow_patterns=_SMALL_FILES))
+    except Exception as error:  # The hub's errors share no base across its HTTP libraries.
+        cause = str(error).strip().partition("\n")[0]
+        raise SetupError(
+            f"the model {model!r} is neither a folder nor to be had from the Hugging Face hub: "
+            f"{cause}"
+        ) from error
+
+
+def _load_tokenizer(folder: Path, model: str | Path) -> Tokenizer:
+    path = folder / "tokenizer.json"
+    if not path.is_file():
+        raise SetupError(f"{model} has no tokenizer.json; name one that has with --tokenizer")
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing more specific.
+        raise SetupError(f"{path}: {error}") from None
+    # Some files carry their training run's settings, which would cut or pad prompts in silence.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _optional(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.is_file() else {}
+
+
+def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
+    tokens = {
+        name: token.get("content") if isinstance(token, dict) else token
+        for name, token in settings.items()
+        if name.endswith("_token")
+    }
+    return {name: text for name, text in tokens.items() if isinstance(text, str)}
+
+
+def _own_template(folder: Path, settings: dict[str, Any]) -> str | None:
+    if (path := folder / "chat_template.jinja").is_file():
+        return read_text(path)
+    template = (_optional(folder / "chat_template.json") | settings).get("chat_template")
+    if isinstance(template, list):
+        named = {entry["name"]: entry["template"] for entry in template}
+        template = named.get("default") or named.get("tool_use")
+    return template if isinstance(template, str) else None

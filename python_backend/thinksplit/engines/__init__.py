@@ -1,0 +1,1 @@
+"""What generates the tokens: the `Engine` protocol and its implementations."""

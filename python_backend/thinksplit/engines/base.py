@@ -1,0 +1,107 @@
+"""The contract between the engine step and whatever generates tokens."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import msgspec
+
+from thinksplit.checkpoint import Checkpoint
+
+EngineFinish = Literal["stop", "length"]
+GuideKind = Literal["json_object", "json_schema", "regex", "ebnf_grammar"]
+
+
+class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How to choose tokens. Each default is the neutral value, which every engine honours."""
+
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 keeps all."""
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    seed: int | None = None
+    logit_bias: dict[int, float] = {}
+    min_tokens: int = 0
+    ignore_eos: bool = False
+    logprobs: int | None = None
+    """How many alternatives to report beside each chosen token; None reports nothing."""
+
+    def in_use(self) -> list[str]:
+        """The names of the fields that are not neutral."""
+        return list(msgspec.to_builtins(self))
+
+
+class Guide(msgspec.Struct, frozen=True):
+    """A grammar that binds from the first token. Once it is complete, the generation stops."""
+
+    kind: GuideKind
+    source: str = ""
+    """The schema as JSON text, the pattern or the grammar."""
+
+
+class TokenLogprobs(NamedTuple):
+    logprob: float
+    alternatives: list[tuple[int, float]]
+    """The likeliest token ids with their log-probabilities, best first."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompt_ids: list[int]
+    max_tokens: int
+    """At least 1, and it fits the context."""
+    sampling: Sampling = field(default_factory=Sampling)
+    guide: Guide | None = None
+    continued_ids: list[int] = field(default_factory=list)
+    """This turn's output so far, which the model continues after the prompt."""
+
+
+class Output(NamedTuple):
+    """New tokens. A generation's last output, and only that one, has a finish reason."""
+
+    token_ids: Sequence[int]
+    """With `stop`, the end token may be the last of them or be left out."""
+    finish_reason: EngineFinish | None = None
+    logprobs: Sequence[TokenLogprobs] = ()
+    """One for each token, if they were asked for."""
+    cached_tokens: int = 0
+    """Prompt tokens that came from the cache, on any output that knows."""
+
+
+@dataclass(frozen=True)
+class EngineSetup:
+    """What every engine's constructor is given."""
+
+    model: str
+    """A hub name or a folder, with the weights."""
+    checkpoint: Checkpoint
+    end_ids: tuple[int, ...]
+    """Each of these tokens ends a turn. The tokenizer's own end token is first."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The operator's settings for this engine. An unknown one is a `SetupError`."""
+    trust_remote_code: bool = False
+
+
+class Engine(Protocol):
+    """Built, used and closed on one running event loop. Only the constructor may block it."""
+
+    context_length: int
+    """The most tokens that prompt and output may have together."""
+
+    def check(self, sampling: Sampling, guide: Guide | None) -> None:
+        """Raise a `RequestError` that names whatever this engine would ignore or cannot enforce."""
+
+    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+        """Stream one sequence, while other calls stream theirs.
+
+        Closing the generator or cancelling its consumer stops the work at once, queued or running.
+        A failure raises: `RequestError` if the request is at fault, else `GenerationError`.
+        """
+
+    def close(self) -> None:
+        """Release the model. Live generations have been closed by then."""

@@ -1,0 +1,21 @@
+"""The errors that thinksplit raises on purpose. Anything else is a bug."""
+
+
+class SetupError(ValueError):
+    """An operator's mistake: a model, file, flag or machine that cannot work. One clear line."""
+
+
+class RequestError(ValueError):
+    """A request that cannot be served as it stands. The message names the field at fault."""
+
+
+class ContextLengthError(RequestError):
+    """The prompt leaves no room for an answer."""
+
+
+class UnavailableError(RuntimeError):
+    """The server cannot take or finish a request now, though a retry may work."""
+
+
+class GenerationError(RuntimeError):
+    """A generation failed or was stopped before its end."""
