@@ -1,0 +1,117 @@
+"""What a request may say about its split, checked once so that the machine can trust it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+MAX_TOOLS = 512
+MAX_STOP_STRINGS = 64
+MAX_STOP_LENGTH = 1024
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "parallel_tool_calls": (True, False),
+    "reasoning_format": ("separate", "inline", "hidden", "raw"),
+    "unclosed_reasoning": ("reasoning", "content"),
+    "start_state": ("auto", "reasoning", "content"),
+}
+
+
+class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`tools` and `tool_choice` have OpenAI's shapes. Build one from outside input with `parse`."""
+
+    tools: tuple[dict[str, Any], ...] = ()
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] = "auto"
+    parallel_tool_calls: bool = True
+    stop: tuple[str, ...] = ()
+    reasoning_format: Literal["separate", "inline", "hidden", "raw"] = "separate"
+    unclosed_reasoning: Literal["reasoning", "content"] = "reasoning"
+    start_state: Literal["auto", "reasoning", "content"] = "auto"
+
+    @classmethod
+    def parse(cls, mapping: Mapping[str, Any]) -> "SplitOptions":
+        """None means the default. Raises a ValueError that names an unknown or bad option."""
+        if not isinstance(mapping, Mapping):
+            raise ValueError("the split options must be an object")
+        for name in mapping:
+            if name not in cls.__struct_fields__:
+                known = ", ".join(cls.__struct_fields__)
+                raise ValueError(f"unknown option {name!r}; the options are {known}")
+        given = {name: value for name, value in mapping.items() if value is not None}
+        for name in _CHOICES.keys() & given.keys():
+            _check_choice(name, given[name])
+        if "tools" in given:
+            given["tools"] = _parse_tools(given["tools"])
+        if "tool_choice" in given:
+            _check_tool_choice(given["tool_choice"], given.get("tools", ()))
+        if "stop" in given:
+            given["stop"] = _parse_stop(given["stop"])
+        return cls(**given)
+
+    @property
+    def forced_tools(self) -> list[dict[str, Any]]:
+        """The function objects among which a call is forced; empty where the model may choose."""
+        functions = [tool["function"] for tool in self.tools]
+        if isinstance(self.tool_choice, dict):
+            name = _function_name(self.tool_choice)
+            return [function for function in functions if function["name"] == name][:1]
+        return functions if self.tool_choice == "required" else []
+
+
+def _check_choice(name: str, value: object) -> None:
+    choices = _CHOICES[name]
+    if not isinstance(value, type(choices[0])) or value not in choices:
+        spelled = ", ".join(msgspec.json.encode(choice).decode() for choice in choices)
+        raise ValueError(f"{name} must be one of {spelled}")
+
+
+def _function_name(item: object) -> str | None:
+    """The name in `{"type": "function", "function": {"name": ...}}`, if that is the shape."""
+    if not isinstance(item, dict) or item.get("type", "function") != "function":
+        return None
+    function = item.get("function")
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) and name else None
+
+
+def _parse_tools(tools: object) -> tuple[dict[str, Any], ...]:
+    if not isinstance(tools, list | tuple):
+        raise ValueError("tools must be a list")
+    if len(tools) > MAX_TOOLS:
+        raise ValueError(f"tools may hold at most {MAX_TOOLS} tools, not {len(tools)}")
+    for index, tool in enumerate(tools):
+        if _function_name(tool) is None:
+            shape = '{"type": "function", "function": {"name": ...}}'
+            raise ValueError(f"tools[{index}] must have the shape {shape}")
+        if not isinstance(tool["function"].get("parameters"), dict | None):
+            raise ValueError(f"tools[{index}].function.parameters must be a JSON schema object")
+    return tuple(tools)
+
+
+def _check_tool_choice(choice: object, tools: tuple[dict[str, Any], ...]) -> None:
+    if choice == "required" and not tools:
+        raise ValueError('tool_choice "required" needs tools')
+    if choice in ("auto", "none", "required"):
+        return
+    name = _function_name(choice)
+    if name is None:
+        raise ValueError(
+            'tool_choice must be "auto", "none", "required" or '
+            '{"type": "function", "function": {"name": ...}}'
+        )
+    if all(_function_name(tool) != name for tool in tools):
+        raise ValueError(f"tool_choice names {name!r}, which is not among the tools")
+
+
+def _parse_stop(stop: object) -> tuple[str, ...]:
+    strings = [stop] if isinstance(stop, str) else stop
+    if not isinstance(strings, list | tuple) or not all(isinstance(s, str) for s in strings):
+        raise ValueError("stop must be a string or a list of strings")
+    if len(strings) > MAX_STOP_STRINGS:
+        raise ValueError(f"stop may hold at most {MAX_STOP_STRINGS} strings, not {len(strings)}")
+    if any(len(string) > MAX_STOP_LENGTH for string in strings):
+        raise ValueError(f"a stop string may have at most {MAX_STOP_LENGTH} characters")
+    if any("\ud800" <= character <= "\udfff" for string in strings for character in string):
+        raise ValueError("a stop string holds half of a surrogate pair")
+    # Clients send "" to mean no stop string; taken at its word it would match at once.
+    return tuple(dict.fromkeys(string for string in strings if string))
