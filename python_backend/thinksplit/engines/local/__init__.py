@@ -1,0 +1,1 @@
+"""The parts of the `transformers` engine. Most of them import PyTorch."""

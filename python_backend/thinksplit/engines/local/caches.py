@@ -1,0 +1,73 @@
+"""KV caches, kept after their generations end for prompts that begin alike."""
+
+import copy
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+
+@dataclass(eq=False)
+class Context:
+    """The tokens that a model has read, and its cache of them."""
+
+    token_ids: list[int] = field(default_factory=list)
+    cache: Any = None
+    repeatable: int = 0
+    """How many were read in full pieces from the start, and so rounded as in an empty cache."""
+
+    def can_be_cropped(self) -> bool:
+        """Recurrent layers, and windows that have begun to slide, cannot go back."""
+        return type(self.cache) is DynamicCache and all(
+            type(layer) is DynamicLayer
+            or (
+                type(layer) is DynamicSlidingWindowLayer
+                and len(self.token_ids) < layer.sliding_window
+            )
+            for layer in self.cache.layers
+        )
+
+    def cropped(self, length: int) -> "Context":
+        # These layers replace their tensors and never write to them, so both may share them.
+        cache = copy.copy(self.cache)
+        cache.layers = [copy.copy(layer) for layer in cache.layers]
+        cache.crop(length - len(self.token_ids))
+        return Context(self.token_ids[:length], cache, min(self.repeatable, length))
+
+
+class KeptContexts:
+    """The most recent few."""
+
+    def __init__(self, capacity: int) -> None:
+        self._contexts: deque[Context] = deque(maxlen=capacity)
+
+    def keep(self, context: Context) -> None:
+        if context.token_ids:
+            self._contexts.append(context)
+
+    def take(self, token_ids: list[int], repeatable_piece: int | None = None) -> Context:
+        """A context with as long a prefix of these tokens as there is, short of the last one.
+
+        With `repeatable_piece`, the prefix is whole pieces of that size, to the last bit as they
+        would be read again.
+        """
+
+        def usable(context: Context) -> int:
+            length = _shared_length(context.token_ids, token_ids[:-1])
+            if repeatable_piece:
+                length = min(length, context.repeatable) // repeatable_piece * repeatable_piece
+            return length if length == len(context.token_ids) or context.can_be_cropped() else 0
+
+        best = max(self._contexts, key=usable, default=None)
+        if best is None or not (length := usable(best)):
+            return Context()
+        if length < len(best.token_ids):
+            return best.cropped(length)
+        self._contexts.remove(best)
+        return best
+
+
+def _shared_length(one: list[int], other: list[int]) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
