@@ -32,6 +32,8 @@ class Checkpoint:
     chat_template: str | None
     config: dict[str, Any]
     generation_config: dict[str, Any]
+    add_bos_token: bool | None = None
+    """What `tokenizer_config.json` says, if it says anything."""
 
     @classmethod
     def open(cls, model: str | Path, chat_template: str | Path | None = None) -> "Checkpoint":
@@ -47,6 +49,7 @@ class Checkpoint:
             chat_template=template,
             config=_optional(folder / "config.json"),
             generation_config=_optional(folder / "generation_config.json"),
+            add_bos_token=settings.get("add_bos_token"),
         )
 
     @property

@@ -1,0 +1,15 @@
+"""What rendering needs to know of a model. It travels as JSON, so the frontend loads no files."""
+
+import msgspec
+
+
+class ChatFormat(msgspec.Struct, frozen=True):
+    template: str | None
+    special_tokens: dict[str, str] = {}
+    """By the names that templates use: `bos_token`, `eos_token` and so on."""
+    control_tokens: list[str] = []
+    """The texts that users must not be able to forge."""
+    history_markers: tuple[str, str] | None = None
+    """What opens and closes reasoning in the model's own text."""
+    call_ids: str = "openai"
+    """Or `mistral`, for exactly nine letters and digits."""
