@@ -1,21 +1,16 @@
-"""Earlier tool calls and their results, and the text for what a template cannot write itself."""
+"""Earlier tool calls: their arguments, their ids, and the results that belong to them."""
 
 import hashlib
-import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from thinksplit.chat.dialect import CallShape
-from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.sandbox import Message
-
-Call = dict[str, Any]
-Tool = dict[str, Any]
-CallWriter = Callable[[Sequence[Call]], str]
+from thinksplit.chat.tool_text import Call
 
 
 def shaped_arguments(text: str | None, shape: CallShape | None) -> str | dict[str, Any]:
@@ -54,44 +49,3 @@ def match_results(
         queue = waiting[call.get("id")] or waiting[None]
         matched.append(queue.popleft() if queue else None)
     return matched, [result for queue in waiting.values() for result in queue]
-
-
-def call_writer(format: ChatFormat) -> CallWriter | None:
-    """For a template that ignores `tool_calls`: the model's syntax, if its markers give it away."""
-    source = format.template or ""
-    if "<tool_call>" in source and "arguments" in source:
-        return _write_json_calls
-    if "<|tool_call_start|>" in format.control_tokens:
-        return _write_python_calls
-    return None
-
-
-def describe_tools(tools: Sequence[Tool], example: str) -> str:
-    """For a template that writes calls but lists no tools, as DeepSeek's do up to V3.2-Exp."""
-    sections = ["## Tools\nYou have access to the following tools:"]
-    for tool in tools:
-        function = tool["function"]
-        sections.append(f"### {function['name']}\nDescription: {function.get('description') or ''}")
-        sections.append(f"Parameters: {_json(function.get('parameters') or {})}")
-    sections.append(f"To call one or more tools, write exactly this format:\n{example}")
-    return "\n\n".join(sections)
-
-
-def _write_json_calls(calls: Sequence[Call]) -> str:
-    return "\n".join(f"<tool_call>\n{_json(call['function'])}\n</tool_call>" for call in calls)
-
-
-def _write_python_calls(calls: Sequence[Call]) -> str:
-    written = []
-    for call in calls:
-        name, arguments = call["function"]["name"], call["function"]["arguments"]
-        pairs = (
-            f"{key}={value if value is None or isinstance(value, bool) else _json(value)}"
-            for key, value in arguments.items()
-        )
-        written.append(f"{name}({', '.join(pairs)})")
-    return f"<|tool_call_start|>[{', '.join(written)}]<|tool_call_end|>"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

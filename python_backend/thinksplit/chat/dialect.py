@@ -5,9 +5,11 @@ Revisions of one model's template differ as much as families do, so none of this
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.sandbox import Message, SandboxedTemplate
+from thinksplit.chat.tool_text import CallWriter, call_writer
 
 TOOL_VARIABLES = ("tools", "xml_tools", "custom_tools")
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
@@ -20,6 +22,10 @@ _SYSTEM = {"role": "system", "content": _ORDER}
 _USER = {"role": "user", "content": _QUESTION}
 _ASSISTANT = {"role": "assistant", "content": _ANSWER}
 _TOOL = {"role": "tool", "content": _RESULT, "name": _NAME, "tool_call_id": "abcdefgh0"}
+_THINKING: dict[str, Any] = {"enable_thinking": True, "thinking": True}
+"""Some templates write no earlier reasoning while thinking is off."""
+
+TextPlace = Literal["beside", "apart", "reasoning"]
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,10 @@ class CallShape:
     takes_string: bool
     no_text: str | None
     """The content of a message that has only calls: empty, or null."""
-    keeps_text: bool
-    """Text beside calls is written, and before their results. Gemma 4 ends its turn on it."""
-    keeps_text_and_reasoning: bool
+    text_place: TextPlace
+    """Where the text that led up to calls must go: `beside` them, in a message `apart`, or after
+    the `reasoning`. Llama's template drops text beside calls, and Gemma 4's ends the turn on it."""
     keeps_several: bool
-    example: str
-    """Two calls as the template writes them."""
 
 
 @dataclass(frozen=True)
@@ -48,33 +52,44 @@ class Dialect:
     needs_whole_tools: bool
     """It fails on a tool with no description or no parameters."""
     calls: CallShape | None
+    """`None` if the template does not write earlier calls, or garbles them."""
+    write_calls: CallWriter | None
+    call_example: str
+    """Two calls in the model's syntax, if that is known."""
     reasoning_field: str | None
     keeps_inline_reasoning: bool
 
     @classmethod
-    def of(cls, template: SandboxedTemplate, markers: tuple[str, str] | None) -> "Dialect":
+    def of(cls, template: SandboxedTemplate, format: ChatFormat) -> "Dialect":
         samples = _Samples(template)
-        reasoning_field = samples.reasoning_field()
+        field, markers = samples.reasoning_field(), format.history_markers
+        calls = samples.call_shape(field)
+        example = samples.call_example() if calls else ""
+        writer = call_writer(format)
+        if writer and not (calls and samples.writes_every_round(example)):
+            calls = None
+            example = writer(_calling(_ARGUMENTS, _NAME, _OTHER_NAME, content="")["tool_calls"])
         return cls(
             lost_roles=samples.lost_roles(),
             knows_developer=samples.knows_developer(),
             keeps_later_system=samples.keeps_later_system(),
             tools_variable=samples.tools_variable,
             needs_whole_tools=not samples.offer(samples.tools_variable or "tools", {"name": _NAME}),
-            calls=samples.call_shape(reasoning_field),
-            reasoning_field=reasoning_field,
+            calls=calls,
+            write_calls=writer,
+            call_example=example,
+            reasoning_field=field,
             keeps_inline_reasoning=bool(markers and samples.keeps_inline_reasoning(*markers)),
         )
 
     def describe(self) -> dict[str, str]:
-        unlisted = "described in the system message" if self.calls else "cannot be offered"
-        no_field = "inline, in the current turn" if self.keeps_inline_reasoning else "left out"
-        return {
-            "tools": f"in `{self.tools_variable}`" if self.tools_variable else unlisted,
-            "earlier reasoning": f"in `{self.reasoning_field}`"
-            if self.reasoning_field
-            else no_field,
-        }
+        tools = "described in the system message" if self.call_example else "cannot be offered"
+        if self.tools_variable:
+            tools = f"passed as {self.tools_variable}"
+        reasoning = "inline, in the current turn" if self.keeps_inline_reasoning else "left out"
+        if self.reasoning_field:
+            reasoning = f"passed as {self.reasoning_field}"
+        return {"tools": tools, "earlier reasoning": reasoning}
 
 
 class _Samples:
@@ -139,32 +154,39 @@ class _Samples:
         if _VALUE not in self._round(self._calling()):
             return None
         as_string = json.dumps(_ARGUMENTS)
-        with_text = self._calling() | {"content": _ANSWER}
-        before_result = self._round(with_text).partition(_RESULT)[0]
-        two_calls = self._calling(_NAME, _OTHER_NAME)
         return CallShape(
             takes_mapping=isinstance(self._arguments, dict),
             takes_string=as_string in self._round(_calling(as_string, content=self._no_text)),
             no_text=self._no_text,
-            keeps_text=_ANSWER in before_result and _VALUE in before_result,
-            keeps_text_and_reasoning=not reasoning_field
-            or bool(self._round(with_text | {reasoning_field: _THOUGHT})),
-            keeps_several=self._round(two_calls).count(_VALUE) == 2,
-            example=_difference(
-                self._template.probe([_USER, two_calls], add_generation_prompt=False),
-                self._template.probe([_USER, _ASSISTANT], add_generation_prompt=False),
-            ),
+            text_place=self._text_place({reasoning_field: _THOUGHT} if reasoning_field else {}),
+            keeps_several=self._round(self._calling(_NAME, _OTHER_NAME)).count(_VALUE) == 2,
         )
+
+    def call_example(self) -> str:
+        calling, answering = (
+            self._template.probe([_USER, message], add_generation_prompt=False)
+            for message in (self._calling(_NAME, _OTHER_NAME), _ASSISTANT)
+        )
+        return _difference(calling, answering)
+
+    def writes_every_round(self, example: str) -> bool:
+        """DeepSeek-R1's template opens the section of calls only the first time."""
+        one_round = [self._calling(_NAME, _OTHER_NAME), _TOOL]
+        return self._template.probe([_USER, *one_round, *one_round]).count(example) == 2
+
+    def _text_place(self, thought: Message) -> TextPlace:
+        beside = self._round(self._calling() | thought | _ASSISTANT).partition(_RESULT)[0]
+        if _ANSWER in beside and _VALUE in beside:
+            return "beside"
+        if not thought or _THOUGHT in self._round(_ASSISTANT | thought, self._calling()):
+            return "apart"
+        return "reasoning"
 
     def _calling(self, *names: str) -> Message:
         return _calling(self._arguments, *names, content=self._no_text)
 
-    def _round(self, assistant: Message) -> str:
-        return self._template.probe([_USER, assistant, _TOOL], **_THINKING)
-
-
-_THINKING: dict[str, Any] = {"enable_thinking": True, "thinking": True}
-"""Some templates write no earlier reasoning while thinking is off."""
+    def _round(self, *assistant: Message) -> str:
+        return self._template.probe([_USER, *assistant, _TOOL], **_THINKING)
 
 
 def _calling(arguments: object, *names: str, content: str | None) -> Message:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from thinksplit.chat.calls import Call, call_writer, match_results, mistral_id, shaped_arguments
+from thinksplit.chat.calls import match_results, mistral_id, shaped_arguments
 from thinksplit.chat.dialect import Dialect
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.sandbox import Message
+from thinksplit.chat.tool_text import Call
 from thinksplit.errors import RequestError
 
 _INSTRUCTING_ROLES = ("system", "developer")
@@ -21,7 +22,6 @@ class History:
         self._seal = seal
         self._markers = format.history_markers
         self._call_id = mistral_id if format.call_ids == "mistral" else seal
-        self._write_calls = call_writer(format)
 
     def rewrite(self, messages: Sequence[Message]) -> list[Message]:
         last_question = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=-1)
@@ -107,12 +107,12 @@ class History:
         field = self._dialect.reasoning_field
         if not said["content"].strip():
             said = said | silent
-        elif not shape.keeps_text:
+        elif shape.text_place == "apart":
             yield said
             said = silent
-        elif field in said and not shape.keeps_text_and_reasoning:
-            # gpt-oss's template writes either one, alone, on the analysis channel.
-            said = said | silent | {field: f"{said[field]}\n{said['content']}"}
+        elif shape.text_place == "reasoning" and field:
+            joined = "\n".join(filter(None, (said.get(field), said["content"])))
+            said = said | silent | {field: joined}
 
         step = len(calls) if shape.keeps_several else 1
         for start in range(0, len(calls), step):
@@ -120,11 +120,11 @@ class History:
             yield from (result for answer in answers[start : start + step] for result in answer)
 
     def _with_written_calls(self, said: Message, calls: list[Call]) -> Message:
-        if not self._write_calls:
+        if not self._dialect.write_calls:
             raise RequestError("messages: this model's chat template cannot show tool_calls")
         text = said["content"]
         gap = "\n" if text and not text.endswith("\n") else ""
-        return said | {"content": text + gap + self._write_calls(calls)}
+        return said | {"content": text + gap + self._dialect.write_calls(calls)}
 
 
 def _with_results(messages: Sequence[Message]) -> list[tuple[int, Message, list[Message]]]:

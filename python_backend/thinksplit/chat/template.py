@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from thinksplit.chat.calls import Tool, describe_tools
 from thinksplit.chat.dialect import TOOL_VARIABLES, Dialect
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.history import History
 from thinksplit.chat.protection import Prompt, Protection
 from thinksplit.chat.sandbox import TEMPLATE_FUNCTIONS, Message, SandboxedTemplate, TemplateFailure
 from thinksplit.chat.thinking import Thinking, ThinkingSwitches, Variables
+from thinksplit.chat.tool_text import Tool, describe_tools
 from thinksplit.encoding import require_unicode
 from thinksplit.errors import RequestError, SetupError
 
@@ -30,7 +30,7 @@ class ChatTemplate:
         self._format = format
         self._template = SandboxedTemplate(format.template or "", format.special_tokens)
         _require_working(self._template)
-        self._dialect = Dialect.of(self._template, format.history_markers)
+        self._dialect = Dialect.of(self._template, format)
         self._switches = ThinkingSwitches(self._template)
         self._protection = Protection(format.control_tokens)
         self._no_protection = Protection([])
@@ -85,8 +85,8 @@ class ChatTemplate:
         if tools and dialect.tools_variable:
             listed = [_whole(tool) for tool in tools] if dialect.needs_whole_tools else tools
             variables = variables | {dialect.tools_variable: listed}
-        elif tools and dialect.calls and dialect.calls.example:
-            messages = _with_instruction(messages, describe_tools(tools, dialect.calls.example))
+        elif tools and dialect.call_example:
+            messages = _with_instruction(messages, describe_tools(tools, dialect.call_example))
         elif tools:
             raise RequestError("tools: this model's chat template cannot show tools to the model")
         return self._template.render(messages, variables)
