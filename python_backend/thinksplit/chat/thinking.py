@@ -44,7 +44,7 @@ class ThinkingSwitches:
             if variable not in self._on and self._differ({variable: on}, {variable: off}):
                 self._on[variable], self._off[variable] = on, off
 
-        self._levels = self._named_levels() or self._flagged_levels()
+        self._levels = self._with_default(self._named_levels() or self._flagged_levels())
         if no_effort := self._levels.pop("none", None):
             if not self._differ(self._on, self._on | no_effort):  # Off is its default.
                 self._on |= self._nearest_level("medium")
@@ -103,12 +103,17 @@ class ThinkingSwitches:
 
     def _flagged_levels(self) -> dict[str, Variables]:
         """Nemotron thinks in full unless a flag asks for less."""
-        levels = {
+        return {
             name: {flag: True}
             for name, flag in _EFFORT_FLAGS.items()
             if self._differ(self._on, self._on | {flag: True})
         }
-        return levels | {"high": {}} if levels else {}
+
+    def _with_default(self, levels: dict[str, Variables]) -> dict[str, Variables]:
+        """A default that has no name is a level too. DeepSeek-V4 names only `max`."""
+        if levels and all(self._differ(self._on, self._on | level) for level in levels.values()):
+            levels = {"medium" if "high" in levels else "high": {}} | levels
+        return {name: levels[name] for name in EFFORTS if name in levels}
 
     def _differ(self, these: Variables, those: Variables) -> bool:
         one, other = self._probe(these), self._probe(those)
