@@ -1,47 +1,48 @@
-"""Guides as llguidance grammars."""
+"""Guides for llguidance."""
 
+import json
 from functools import lru_cache
 
-from llguidance import LLMatcher, grammar_from
+from llguidance import LLMatcher
+from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from thinksplit.engines.base import Guide
-from thinksplit.engines.guides import check_guide, unusable
+from thinksplit.engines.guides import check_guide, schema_of, unusable
 
+# Given free whitespace, a small model pads until it runs out of tokens. The separators are
+# patterns to newer releases of llguidance and plain text to older ones; these read the same.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LONGEST_REASON = 300
 
 
 @lru_cache(maxsize=64)
 def grammar_of(guide: Guide) -> str:
-    """The guide in llguidance's notation, or a `RequestError` that says what is wrong with it."""
+    """What an `LLMatcher` takes, or a `RequestError` that says what is wrong with the guide."""
     check_guide(guide)
     try:
-        grammar = _translate(guide)
+        if guide.kind == "regex":
+            grammar = LLMatcher.grammar_from_regex(guide.source)
+        elif guide.kind == "ebnf_grammar":
+            grammar = LLMatcher.grammar_from_lark(source_for_llguidance(guide))
+        else:
+            grammar = LLMatcher.grammar_from_json_schema(source_for_llguidance(guide))
         problem = LLMatcher.validate_grammar(grammar)
-    except (ValueError, RecursionError) as error:
-        problem = str(error)
+    except Exception as error:  # The EBNF reader raises nothing more specific.
+        problem = str(error) or type(error).__name__
     if problem:
         raise unusable(guide, brief(problem))
     return grammar
 
 
+def source_for_llguidance(guide: Guide) -> str:
+    """The pattern as it is, the grammar in Lark's notation, or the schema with its layout."""
+    if guide.kind == "regex":
+        return guide.source
+    if guide.kind == "ebnf_grammar":
+        return gbnf_to_lark(guide.source)
+    return json.dumps(json.loads(schema_of(guide)) | {"x-guidance": _LAYOUT})
+
+
 def brief(problem: str) -> str:
     """llguidance follows its message with a listing of the grammar and the parser's state."""
-    return problem.strip().partition("\n")[0][:_LONGEST_REASON]
-
-
-def _translate(guide: Guide) -> str:
-    if guide.kind == "regex":
-        return LLMatcher.grammar_from_regex(guide.source)
-    if guide.kind == "ebnf_grammar":
-        return grammar_from("ebnf", guide.source)
-    # Given free whitespace, a small model pads until it runs out of tokens.
-    # The separators are patterns to newer releases of llguidance, and plain text to older ones.
-    return LLMatcher.grammar_from_json_schema(
-        guide.source if guide.kind == "json_schema" else '{"type": "object"}',
-        overrides={
-            "whitespace_flexible": False,
-            "whitespace_pattern": None,
-            "item_separator": ", ",
-            "key_separator": ": ",
-        },
-    )
+    return problem.strip().partition("\n")[0].rstrip(":")[:_LONGEST_REASON]

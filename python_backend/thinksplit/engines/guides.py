@@ -1,4 +1,8 @@
-"""What every engine checks in a guide before a grammar library sees it."""
+"""What every engine checks in a guide before a grammar library sees it.
+
+Those libraries are native code in the server's own process: what hangs or overflows them would end
+every stream.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,13 +11,15 @@ from typing import Any
 from thinksplit.engines.base import Guide
 from thinksplit.errors import RequestError
 
-# Compiling blocks the event loop for a time that grows with the source.
-MAX_GUIDE_CHARACTERS = 200_000
-# Grammar compilers follow references by recursion, in native code that has no stack guard.
-MAX_REFERENCED_SCHEMAS = 400
-
-_KEYWORDS_THAT_HOLD_DATA = {"const", "default", "enum", "examples"}
-_KEYWORDS_THAT_NAME_SCHEMAS = {"$defs", "definitions", "patternProperties", "properties"}
+# Compiling blocks the event loop, for a few tenths of a second at these sizes.
+MAX_CHARACTERS = 100_000
+MAX_PROPERTIES = 3000
+# Compilers follow references and rules by recursion. A chain of 3,000 overflows llguidance's stack.
+MAX_DEPTH = 1000
+MAX_RULES = 500
+# llguidance 0.7, which TensorRT-LLM pins, unrolls every item.
+MAX_ITEMS = 10_000
+_ITEM_COUNTS = ("minItems", "maxItems")
 
 
 def unusable(guide: Guide, reason: object) -> RequestError:
@@ -21,35 +27,46 @@ def unusable(guide: Guide, reason: object) -> RequestError:
 
 
 def check_guide(guide: Guide) -> None:
-    """Refuse what is too large, and a schema that is no JSON object or points outside itself."""
-    if len(guide.source) > MAX_GUIDE_CHARACTERS:
-        raise unusable(guide, f"it is longer than {MAX_GUIDE_CHARACTERS} characters")
-    if guide.kind != "json_schema":
-        return
-    try:
-        schema = json.loads(guide.source)
-        references = set(_references(schema))
-    except ValueError as error:
-        raise unusable(guide, f"it is not JSON: {error}") from None
-    except RecursionError:
-        raise unusable(guide, "it is nested too deeply") from None
+    if len(guide.source) > MAX_CHARACTERS:
+        raise unusable(guide, f"it is longer than {MAX_CHARACTERS} characters")
+    if guide.kind == "ebnf_grammar" and sum(map(guide.source.count, ("::=", "("))) > MAX_RULES:
+        raise unusable(guide, f"it has more than {MAX_RULES} rules and groups")
+    if guide.kind == "json_schema":
+        try:
+            _check_schema(json.loads(guide.source))
+        except (ValueError, RecursionError) as error:
+            raise unusable(guide, error) from None
+
+
+def schema_of(guide: Guide) -> str:
+    """Spelled out for `json_object`, since xgrammar's own notion of JSON includes arrays."""
+    return '{"type": "object"}' if guide.kind == "json_object" else guide.source
+
+
+def _check_schema(schema: Any) -> None:
     if not isinstance(schema, dict):
-        raise unusable(guide, "it is not a JSON object")
-    if outside := sorted(each for each in references if not each.startswith("#")):
-        raise unusable(guide, f"$ref {outside[0]!r} points outside the schema")
-    if len(references) > MAX_REFERENCED_SCHEMAS:
-        raise unusable(guide, f"it has more than {MAX_REFERENCED_SCHEMAS} different $refs")
+        raise ValueError("it is not a JSON object")
+    reference_depths: dict[str, int] = {}
+    properties = 0
+    for keyword, value, depth in _members(schema):
+        if keyword == "properties" and isinstance(value, dict):
+            properties += len(value)
+        elif keyword == "$ref" and isinstance(value, str):
+            if not value.startswith("#"):
+                raise ValueError(f"$ref {value!r} points outside the schema")
+            reference_depths[value] = max(depth, reference_depths.get(value, 0))
+        elif keyword in _ITEM_COUNTS and isinstance(value, int | float) and value > MAX_ITEMS:
+            raise ValueError(f"{keyword} is above {MAX_ITEMS}")
+    if properties > MAX_PROPERTIES:
+        raise ValueError(f"it has more than {MAX_PROPERTIES} properties")
+    # No path follows the same reference twice, so none is deeper than this.
+    if sum(reference_depths.values()) > MAX_DEPTH:
+        raise ValueError("it has too many $refs, or they are nested too deeply")
 
 
-def _references(schema: Any) -> Iterator[str]:
-    if isinstance(schema, list):
-        for member in schema:
-            yield from _references(member)
-    elif isinstance(schema, dict):
-        for keyword, value in schema.items():
-            if keyword == "$ref" and isinstance(value, str):
-                yield value
-            elif keyword in _KEYWORDS_THAT_NAME_SCHEMAS and isinstance(value, dict):
-                yield from _references(list(value.values()))
-            elif keyword not in _KEYWORDS_THAT_HOLD_DATA:
-                yield from _references(value)
+def _members(value: Any, depth: int = 1) -> Iterator[tuple[object, Any, int]]:
+    """All of them, since a `$ref` can make a schema of any part, even of an example."""
+    if isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield key, member, depth
+            yield from _members(member, depth + 1)
