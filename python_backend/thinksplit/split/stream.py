@@ -1,16 +1,197 @@
-"""One generation being split."""
+"""One generation being split: tokens are decoded, counted and given to the turn.
 
-from enum import Enum
+There is one machine, and three ways into it. A lone token that cannot matter in the present state
+becomes its event at once, on the machine's own promise. A run of tokens goes in as one text if the
+machine says that no count depends on where they part. Every other token goes in by itself.
+"""
+
+from codecs import utf_8_decode
+from collections.abc import Sequence
+from typing import Any
+
+from thinksplit.split.dialect import Dialect
+from thinksplit.split.events import Content, Event, Finish, FinishReason
+from thinksplit.split.harmony_turn import HarmonyTurn
+from thinksplit.split.marked_turn import MarkedTurn
+from thinksplit.split.options import SplitOptions
+from thinksplit.split.progress import Phase, Place
+from thinksplit.split.scanner import Ending
+from thinksplit.split.sinks import Shortcut
+from thinksplit.split.turn import RawTurn, Turn
+
+__all__ = ["Ids", "Phase", "Place", "Stream"]
+
+Ids = Sequence[int] | Any
+"""A list, a tuple or a NumPy array of token ids."""
+
+_STARTS = {"auto": Phase.UNDECIDED, "reasoning": Phase.REASONING, "content": Phase.ANSWER}
+_NO_WORDS: dict[int, str] = {}
+_NO_SHORTCUT = Shortcut(frozenset(), Content)
+_SHORTEST_RUN, _LONGEST_RUN = 4, 2048
 
 
-class Phase(Enum):
-    UNDECIDED = "undecided"
-    REASONING = "reasoning"
-    ANSWER = "answer"
+class Stream:
+    def __init__(self, dialect: Dialect, prompt_ids: Ids, options: SplitOptions) -> None:
+        tail = dialect.tails.find(prompt_ids)
+        self._turn = _start_turn(dialect, options, tail.text)
+        self._scanner, self._outbox = self._turn.scanner, self._turn.outbox
+        self._progress = self._turn.progress
+        self._lexicon = dialect.lexicon
+        self._unfinished = tail.unfinished
+        self._is_padded = dialect.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
+        self._is_finished = False
+        self._words = _NO_WORDS
+        self._triggers, self._make = _NO_SHORTCUT
+
+    def feed(self, ids: Ids) -> list[Event]:
+        """The events that these tokens make certain."""
+        if len(ids) == 1:
+            word = self._words.get(ids[0])
+            if word and self._triggers.isdisjoint(word):
+                self._progress.tokens += 1
+                return [self._make(word)]
+        if self._is_finished:
+            raise ValueError("the stream is finished")
+        if len(ids) == 1:
+            self._read_token(ids[0])
+        elif len(ids):
+            self._read_tokens(ids.tolist() if hasattr(ids, "tolist") else ids)
+        else:
+            return self._outbox.take()
+        shortcut = self._scanner.find_shortcut()
+        if shortcut is None or self._unfinished or self._outbox.place is not self._turn.reading:
+            self._words = _NO_WORDS
+        else:
+            self._words = self._lexicon.words
+            self._triggers, self._make = shortcut
+        return self._outbox.take()
+
+    def finish(self, reason: Ending) -> list[Event]:
+        """Release all that is held. `reason` is the engine's; the last event has the final one."""
+        if reason not in ("stop", "length"):
+            raise ValueError(f"a stream finishes with 'stop' or 'length', not {reason!r}")
+        if self._is_finished:
+            raise ValueError("the stream is finished")
+        self._is_finished, self._words = True, _NO_WORDS
+        if not self.stopped:
+            # Python also waits on the start of an encoded surrogate, which is invalid already.
+            if b"\xed\xa0" <= self._unfinished < b"\xee":
+                self._scanner.write(self._unfinished.decode(errors="replace"))
+            self._turn.finish(reason)
+        final: FinishReason = "tool_calls" if self._turn.calls.count else "stop"
+        if reason == "length" and not self.stopped:
+            final = "length"
+        return [*self._outbox.take(), Finish(final, self.output_tokens, self.reasoning_tokens)]
+
+    @property
+    def stopped(self) -> bool:
+        """A stop string has matched. Later tokens are ignored: stop the engine, and finish."""
+        return self._outbox.stopped
+
+    @property
+    def phase(self) -> Phase:
+        return self._progress.phase
+
+    @property
+    def output_tokens(self) -> int:
+        return self._progress.tokens
+
+    @property
+    def reasoning_tokens(self) -> int:
+        """Never decreases, so it waits for tokens that may yet prove to be a call."""
+        progress = self._progress
+        return progress.reasoning_tokens(
+            progress.settled if self._turn.is_holding else progress.tokens
+        )
+
+    @property
+    def place(self) -> Place:
+        """Where the last token went, or is likely to go if its text is still held."""
+        if place := self._outbox.place:
+            return place
+        if self._unfinished:
+            return Place.REASONING if self.phase is Phase.REASONING else self._answer_place()
+        is_undecided = self._turn.is_holding or self._turn.reading is Place.CALL
+        return self._turn.reading if is_undecided else Place.FRAMING
+
+    def _answer_place(self) -> Place:
+        return Place.CALL if self._turn.reading is Place.CALL else Place.CONTENT
+
+    def _read_token(self, id: int) -> None:
+        lexicon, progress, outbox = self._lexicon, self._progress, self._outbox
+        if outbox.stopped:
+            outbox.place = Place.FRAMING
+            return
+        if (piece := lexicon.pieces.get(id)) is not None:
+            text, self._unfinished = self._decode(piece)
+        elif id in lexicon.end_ids:
+            progress.count_end_token()
+            outbox.place = Place.FRAMING
+            return
+        elif code := lexicon.codes.get(id):
+            text, self._unfinished = self._unfinished.decode(errors="replace") + code, b""
+        else:  # The tokenizer, too, decodes an id outside its vocabulary to nothing.
+            text = ""
+        outbox.place = None
+        self._write(text, 1)
+
+    def _read_tokens(self, ids: Sequence[int]) -> None:
+        # The last token goes by itself, for `place`.
+        pieces: list[Any] = [*map(self._lexicon.pieces.get, ids[:-1]), None]
+        start = 0
+        while start < len(ids):
+            end = pieces.index(None, start)
+            self._read_ordinary(ids, pieces, start, end)
+            self._read_token(ids[end])
+            start = end + 1
+
+    def _read_ordinary(self, ids: Sequence[int], pieces: list[bytes], start: int, end: int) -> None:
+        """Take as long runs as the machine allows, closing in on each token that matters."""
+        size = _LONGEST_RUN
+        while start < end and not self.stopped:
+            size = min(size, end - start)
+            if size < _SHORTEST_RUN:
+                for id in ids[start : start + size]:
+                    self._read_token(id)
+            elif not self._read_run(pieces[start : start + size]):
+                size //= 4
+                continue
+            start += size
+            size = min(size * 2, _LONGEST_RUN)
+
+    def _read_run(self, pieces: list[bytes]) -> bool:
+        if self._is_padded or not (self._turn.is_past_events or self._scanner.is_uneventful("")):
+            return False
+        text, unfinished = self._decode(b"".join(pieces))
+        if not (self._turn.is_past_events or self._scanner.is_uneventful(text)):
+            return False
+        self._unfinished = unfinished
+        self._write(text, len(pieces))
+        return True
+
+    def _decode(self, data: bytes) -> tuple[str, bytes]:
+        data = self._unfinished + data
+        text, used = utf_8_decode(data, "replace", False)
+        return text, data[used:]
+
+    def _write(self, text: str, tokens: int) -> None:
+        progress = self._progress
+        if not self._turn.is_holding:
+            progress.settled = progress.tokens
+        progress.tokens += tokens
+        if text and self._is_padded:
+            text, self._is_padded = text.removeprefix(" "), False
+        if text:
+            self._scanner.write(text)
 
 
-class Place(Enum):
-    REASONING = "reasoning"
-    CONTENT = "content"
-    CALL = "call"
-    FRAMING = "framing"
+def _start_turn(dialect: Dialect, options: SplitOptions, tail: str) -> Turn:
+    if options.reasoning_format == "raw":
+        return RawTurn(dialect, options, Phase.ANSWER, "")
+    kind = HarmonyTurn if dialect.family.harmony else MarkedTurn
+    turn = kind(dialect, options, Phase.UNDECIDED, tail)
+    wanted = _STARTS[options.start_state]
+    # Where the tail agrees with the request it is kept, so that a prefill continues exactly.
+    if wanted in (Phase.UNDECIDED, turn.progress.phase):
+        return turn
+    return kind(dialect, options, wanted, "")

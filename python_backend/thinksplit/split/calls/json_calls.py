@@ -1,0 +1,159 @@
+"""The two grammars whose arguments are JSON already."""
+
+import re
+
+import msgspec
+
+from thinksplit.split.calls.grammar import Calls, Grammar, ListGrammar, name_pattern, skip_closer
+from thinksplit.split.calls.json_text import copy_container, copy_string, structure_or
+from thinksplit.split.family import JsonSyntax, NamedJsonSyntax
+from thinksplit.split.lexicon import CODES, Lexicon
+from thinksplit.split.scanner import Reading, Scanner, terminals
+from thinksplit.split.sinks import Buffer, Sink
+
+_QUOTE, _COLON, _COMMA = terminals('"'), terminals(":"), terminals(",")
+_OPEN, _CLOSE = terminals("{"), terminals("}")
+_SCALAR = re.compile(rf'[^\s,:"{{}}\[\]<{CODES}]*')
+_ARGUMENT_KEYS = ("arguments", "parameters")
+_CALL_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
+
+
+class JsonGrammar(ListGrammar):
+    """`{"name": "add", "arguments": {"a": 2}}`, with its keys in any order."""
+
+    bare_start = "{"
+
+    def __init__(self, syntax: JsonSyntax, lexicon: Lexicon) -> None:
+        super().__init__(syntax, lexicon)
+        self._markers = terminals(*self.openers, self._call_close, self._close)
+        self._structure = structure_or(*self._markers.strings)
+
+    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+        if not (yield from scanner.accept(_OPEN)):
+            return False
+        name = ""
+        early = Buffer()  # Arguments that come before the name wait for it.
+        has_arguments, is_whole = False, True
+        while is_whole and (key := (yield from self._read_key(scanner))) is not None:
+            if key == "name" and not name:
+                name = (yield from self._read_string(scanner)) or ""
+                if not name or (offered_only and calls.schema(name) is None):
+                    return False
+                scanner.unmark()
+                calls.start(name)
+                calls.write(early.text)
+            elif key in _ARGUMENT_KEYS and not has_arguments:
+                has_arguments = True
+                is_whole = yield from self._copy_arguments(scanner, calls if name else early)
+            elif offered_only and not name and key not in _CALL_KEYS:
+                return False  # An answer in JSON, which should not be kept waiting.
+            else:
+                is_whole = yield from self._copy_value(scanner, Buffer())
+        if not name:
+            return False
+        is_closed = is_whole and bool((yield from scanner.accept(_CLOSE)))
+        if not has_arguments and (is_closed or not _is_cut(scanner)):
+            calls.write("{}")
+        calls.end(is_whole and (has_arguments or is_closed))
+        return True
+
+    def _read_key(self, scanner: Scanner) -> Reading[str | None]:
+        """Models slip on commas and colons, and neither is needed to understand them."""
+        yield from scanner.space()
+        yield from scanner.accept(_COMMA)
+        yield from scanner.space()
+        key = yield from self._read_string(scanner)
+        if key is not None:
+            yield from scanner.space()
+            yield from scanner.accept(_COLON)
+            yield from scanner.space()
+        return key
+
+    def _read_string(self, scanner: Scanner) -> Reading[str | None]:
+        if not (yield from scanner.accept(_QUOTE)):
+            return None
+        yield from copy_string(scanner, source := Buffer())
+        return self._decode_string(source.text)
+
+    def _decode_string(self, source: str) -> str | None:
+        try:
+            return msgspec.json.decode(self._spell(source), type=str)
+        except msgspec.DecodeError:
+            return None
+
+    def _copy_value(self, scanner: Scanner, sink: Sink) -> Reading[bool]:
+        if (yield from scanner.sees(self._markers)):
+            return False
+        if (yield from scanner.peek()) in ("{", "["):
+            return (yield from copy_container(scanner, sink, self._structure))
+        if (yield from scanner.accept(_QUOTE)):
+            return (yield from copy_string(scanner, sink))
+        sink.write((yield from scanner.take(_SCALAR)))
+        return not scanner.is_over
+
+    def _copy_arguments(self, scanner: Scanner, sink: Sink) -> Reading[bool]:
+        if (yield from scanner.peek()) == "{":
+            return (yield from copy_container(scanner, sink, self._structure))
+        is_whole = yield from self._copy_value(scanner, value := Buffer())
+        # Models that have seen OpenAI's wire format put the arguments' JSON inside a string.
+        inner = self._decode_string(value.text)
+        text = value.text if inner is None else inner
+        sink.write("{}" if is_whole and text in ("", "null") else text)
+        return is_whole
+
+
+class NamedJsonGrammar(Grammar):
+    """`add<separator>{"a": 2}`"""
+
+    def __init__(self, syntax: NamedJsonSyntax, lexicon: Lexicon) -> None:
+        super().__init__(syntax, lexicon)
+        self._id_prefix = syntax.id_prefix
+        self._id_open = terminals(lexicon.mark(syntax.id_open))
+        self._name_close = terminals(lexicon.mark(syntax.name_close))
+        self._arguments_close = lexicon.mark(syntax.arguments_close)
+        self._name = name_pattern(self._id_open, self._name_close)
+        self._closers = terminals(self._arguments_close, self._call_close, self._close)
+        self._markers = terminals(*self.openers, *self._closers.strings)
+        self._structure = structure_or(*self._markers.strings)
+
+    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+        yield from scanner.space()
+        name, id = (yield from scanner.take(self._name)), ""
+        if name and (yield from scanner.accept(self._id_open)):
+            id = yield from scanner.take(self._name)
+        elif self._id_prefix:
+            name, id = re.sub(r":\d+$", "", name.removeprefix(self._id_prefix)), name
+        if not name or (offered_only and calls.schema(name) is None):
+            return False
+        if not (yield from self._name_ends(scanner)):
+            return False
+        scanner.unmark()
+        calls.start(name, id)
+        calls.end((yield from self._copy_arguments(scanner, calls)))
+        yield from skip_closer(scanner, self._arguments_close)
+        return True
+
+    def _name_ends(self, scanner: Scanner) -> Reading[bool]:
+        space = yield from scanner.space()
+        return bool(
+            (yield from scanner.accept(self._name_close))
+            or (yield from scanner.peek()) == "{"
+            or ("\n" in space and scanner.ends_in(self._name_close))
+            or (yield from scanner.sees(self._closers))
+        )
+
+    def _copy_arguments(self, scanner: Scanner, calls: Calls) -> Reading[bool]:
+        yield from scanner.space()
+        if _is_cut(scanner):
+            return False
+        if scanner.is_over or (yield from scanner.sees(self._markers)):
+            calls.write("{}")
+            return True
+        if (yield from scanner.peek()) in ("{", "["):
+            return (yield from copy_container(scanner, calls, self._structure))
+        scanner.step_back((yield from scanner.until(self._markers, calls)))
+        return False
+
+
+def _is_cut(scanner: Scanner) -> bool:
+    return scanner.is_over and scanner.ending == "length"

@@ -1,0 +1,80 @@
+"""Copying JSON as it comes, and writing it from other spellings."""
+
+import re
+from collections.abc import Callable
+from json.encoder import encode_basestring as quoted
+
+from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
+from thinksplit.split.sinks import Sink
+
+__all__ = [
+    "CONSTANTS",
+    "NUMBER",
+    "StringWriter",
+    "copy_container",
+    "copy_string",
+    "quoted",
+    "scalar_start",
+    "structure_or",
+]
+
+CONSTANTS = {
+    **{word: word for word in ("true", "false", "null")},
+    **{"True": "true", "False": "false", "None": "null"},
+}
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+
+_DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
+_STRING_END = terminals('"', escape="\\")
+_NEED_ESCAPES = frozenset(['"', "\\", *map(chr, range(0x20))])
+
+
+def structure_or(*markers: str) -> Terminals:
+    """For `copy_container`: outside a string, any of these markers ends the JSON early."""
+    return terminals('"', *_DEPTH_CHANGE, *markers, *("\n" + text for text in markers if text))
+
+
+def copy_container(scanner: Scanner, sink: Sink, structure: Terminals) -> Reading[bool]:
+    """Copy the object or array that comes next, byte for byte. Returns whether it was whole."""
+    depth = 0
+    while True:
+        found = yield from scanner.until(structure, sink)
+        if found == '"':
+            if not (yield from copy_string(scanner, sink)):
+                return False
+        elif found in _DEPTH_CHANGE:
+            sink.write(found)
+            depth += _DEPTH_CHANGE[found]
+            if depth <= 0:
+                return True
+        else:
+            scanner.step_back(found)
+            return False
+
+
+def copy_string(scanner: Scanner, sink: Sink) -> Reading[bool]:
+    """Copy a string whose first quote is consumed, with both quotes. Whether it was whole."""
+    sink.write('"')
+    found = yield from scanner.until(_STRING_END, sink)
+    sink.write(found)
+    return bool(found)
+
+
+def scalar_start(text: str) -> str | None:
+    """The JSON for what could be the start of a number or a constant."""
+    if NUMBER.fullmatch(text) or NUMBER.fullmatch(text + "0"):
+        return text
+    starts = (json[: len(text)] for word, json in CONSTANTS.items() if word.startswith(text))
+    return next(starts, None)
+
+
+class StringWriter(Sink):
+    """Turns raw text into the inside of a JSON string."""
+
+    def __init__(self, sink: Sink, spell: Callable[[str], str]) -> None:
+        self._sink = sink
+        self._spell = spell
+        self.shortcut = sink.shortcut.unless(_NEED_ESCAPES) if sink.shortcut else None
+
+    def write(self, text: str) -> None:
+        self._sink.write(quoted(self._spell(text))[1:-1])

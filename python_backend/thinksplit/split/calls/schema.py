@@ -1,0 +1,73 @@
+"""Finding the types that a tool's JSON schema allows for a parameter.
+
+Schemas come from requests, so they may be cyclic, deep or nonsense. Nothing is ever fetched.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+_MOST_BRANCHES = 1000
+_TYPE_NAMES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+
+
+def parameter_types(root: Schema, key: str) -> set[str]:
+    """Empty where the schema says nothing."""
+    owners = list(_branches([root], root))
+    tables = [owner.get("properties") for owner in owners]
+    schemas = [table[key] for table in tables if isinstance(table, dict) and key in table]
+    schemas = schemas or [owner.get("additionalProperties") for owner in owners]
+    return {name for branch in _branches(schemas, root) for name in _own_types(branch)}
+
+
+def _branches(schemas: list[Any], root: Schema) -> Iterator[Schema]:
+    """These schemas, and all that they refer to or are combined from."""
+    waiting, seen = list(schemas), set[int]()
+    while waiting and len(seen) < _MOST_BRANCHES:
+        schema = waiting.pop()
+        if isinstance(schema, dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            waiting.append(_resolve(schema.get("$ref"), root))
+            for keyword in ("anyOf", "oneOf", "allOf"):
+                waiting += _as_list(schema.get(keyword))
+
+
+def _resolve(reference: object, root: Schema) -> object:
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    target: object = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(target, list):
+            is_index = step.isdecimal() and len(step) < 10 and int(step) < len(target)
+            target = target[int(step)] if is_index else None
+        elif isinstance(target, dict):
+            target = target.get(step.replace("~1", "/").replace("~0", "~"))
+        else:
+            return None
+    return target
+
+
+def _own_types(schema: Schema) -> list[str]:
+    declared = schema.get("type")
+    names = [declared] if isinstance(declared, str) else _as_list(declared)
+    if not names:
+        values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum"))
+        names = [_TYPE_NAMES.get(type(value)) for value in values]
+        names += ["object"] * ("properties" in schema) + ["array"] * ("items" in schema)
+    is_nullable = schema.get("nullable") is True  # OpenAPI's spelling.
+    return [name for name in names if isinstance(name, str)] + ["null"] * is_nullable
+
+
+def _as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else []

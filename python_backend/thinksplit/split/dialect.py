@@ -1,0 +1,34 @@
+"""A family fitted to a vocabulary: everything that the streams of one model share."""
+
+from collections.abc import Iterable
+
+from thinksplit.split.calls.reader import CallReader
+from thinksplit.split.family import Block, Family
+from thinksplit.split.lexicon import Lexicon
+from thinksplit.split.prompt import TailFinder
+from thinksplit.split.scanner import terminals
+from thinksplit.split.vocabulary import Vocabulary
+
+
+class BlockMarkers:
+    """A block that the family lacks has markers that never match."""
+
+    def __init__(self, block: Block | None, lexicon: Lexicon) -> None:
+        self.open = terminals(lexicon.mark(block.open) if block else "")
+        self.close_text = lexicon.mark(block.close) if block else ""
+        self.close = terminals(self.close_text)
+        label = block.label if block else ""
+        # An empty block's label may lack its newline.
+        self.label = terminals(label, label.strip() and label.strip() + self.close_text)
+
+
+class Dialect:
+    def __init__(self, family: Family, vocabulary: Vocabulary, eos_ids: Iterable[int]) -> None:
+        self.family = family
+        turn_ends = (vocabulary.added.get(text.strip()) for text in family.turn_ends)
+        self.end_ids = tuple(dict.fromkeys(id for id in (*eos_ids, *turn_ends) if id is not None))
+        self.lexicon = Lexicon(vocabulary, (text for _, text in family.markers()), self.end_ids)
+        self.tails = TailFinder(family, self.lexicon)
+        self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
+        self.answer = BlockMarkers(family.answer, self.lexicon)
+        self.calls = CallReader(family.calls, self.lexicon)

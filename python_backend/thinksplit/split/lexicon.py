@@ -1,0 +1,80 @@
+"""A vocabulary as one family sees it: ordinary tokens, and the control tokens of its markers.
+
+A control token decodes to a *code*: one lone surrogate, which no decoded text can contain. Markers
+are spelled with the same codes, so that matching on text tells a real marker from a look-alike, and
+works the same whether a marker is one token, several, or a mixture like `<｜DSML｜invoke`.
+"""
+
+import re
+from codecs import utf_8_decode
+from collections.abc import Iterable
+
+from thinksplit.split.vocabulary import Vocabulary
+
+SPACE = " \t\n\r"
+CODES = "\ud800-\udfff"
+"""For regular expressions' character classes."""
+
+_CODE = re.compile(f"[{CODES}]")
+
+
+class Lexicon:
+    def __init__(
+        self, vocabulary: Vocabulary, markers: Iterable[str], end_ids: Iterable[int]
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.end_ids = frozenset(end_ids)
+        marker_text = "\0".join(markers)
+        control = {
+            text: id
+            for text, id in vocabulary.added.items()
+            # Some vocabularies list whitespace, digits or single signs among their added tokens.
+            if id in self.end_ids or (len(text.strip()) > 2 and text in marker_text)
+        }
+        self._code_of = {text: chr(0xD800 + index) for index, text in enumerate(control)}
+        self._text_of = {code: text for text, code in self._code_of.items()}
+        longest_first = sorted(control, key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+        self.codes = {id: self._code_of[text] for text, id in control.items()}
+        self.pieces = dict(vocabulary.pieces)
+        """The bytes of ordinary tokens."""
+        for id in self.codes.keys() | self.end_ids:
+            self.pieces.pop(id, None)
+        self.words = _words(self.pieces)
+        """Ordinary tokens of whole characters that end in no whitespace: the fast path's tokens."""
+
+    def mark(self, marker: str) -> str:
+        """A family's marker, as it appears in decoded text."""
+        return self._control.sub(lambda token: self._code_of[token[0]], marker.strip())
+
+    def spell(self, text: str) -> str:
+        """Decoded text as the user sees it, with control tokens that turned out to be literal."""
+        if text.isascii() or text.isprintable():
+            return text
+        return _CODE.sub(self._spell_code, text)
+
+    def _spell_code(self, code: re.Match[str]) -> str:
+        return self._text_of[code[0]]
+
+    def decode(self, ids: Iterable[int]) -> tuple[str, bytes]:
+        """The text, and the bytes of an unfinished last character."""
+        parts: list[str] = []
+        data = bytearray()
+        for id in ids:
+            if code := self.codes.get(id):
+                parts += data.decode(errors="replace"), code
+                data.clear()
+            else:
+                data += self.pieces.get(id, b"")
+        text, used = utf_8_decode(data, "replace", False)
+        return "".join(parts) + text, bytes(data[used:])
+
+
+def has_code(text: str) -> bool:
+    return _CODE.search(text) is not None
+
+
+def _words(pieces: dict[int, bytes]) -> dict[int, str]:
+    texts = ((id, piece.decode(errors="replace")) for id, piece in pieces.items())
+    return {id: text for id, text in texts if text[-1:] not in SPACE and "\ufffd" not in text}

@@ -1,0 +1,107 @@
+"""The turn of most families: perhaps a block between two markers, then text and calls."""
+
+from thinksplit.split.dialect import BlockMarkers
+from thinksplit.split.drafts import Drafts
+from thinksplit.split.progress import Phase, Place
+from thinksplit.split.scanner import Reading, terminals
+from thinksplit.split.turn import Turn
+
+
+class MarkedTurn(Turn):
+    _drafts: Drafts | None = None
+
+    def _read(self, start: Phase) -> Reading[None]:
+        if start is Phase.UNDECIDED and self._dialect.family.reasons:
+            start = yield from self._decide()
+        if start is Phase.REASONING:
+            yield from self._read_reasoning()
+        self.progress.phase = Phase.ANSWER
+        yield from self._read_answer()
+
+    def _end_prompt(self) -> None:
+        super()._end_prompt()
+        if self._drafts:
+            self._drafts.end_prompt()
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self.scanner.rest) or (self._drafts is not None and self._drafts.is_holding)
+
+    def _decide(self) -> Reading[Phase]:
+        scanner, markers = self.scanner, self._dialect.reasoning
+        space = yield from scanner.space()
+        if (yield from scanner.sees(markers.open)):
+            self.progress.mark_block_start()
+            return Phase.REASONING
+        if not (yield from scanner.sees(markers.close)):
+            self._content.write(scanner.generated(space))
+        return Phase.ANSWER
+
+    def _read_reasoning(self) -> Reading[None]:
+        scanner, markers = self.scanner, self._dialect.reasoning
+        self._start_reasoning()
+        # Models repeat an opener that the prompt has already written.
+        space = yield from scanner.space()
+        while (yield from self._accept_opener(markers)):
+            space = yield from scanner.space()
+        self._reasoning.write(scanner.generated(space))
+
+        self.reading = Place.REASONING
+        if self._reads_calls:
+            self._drafts = Drafts(self._dialect.calls, self._options.tools, self._reasoning)
+        is_closed = bool((yield from scanner.until(markers.close, self._drafts or self._reasoning)))
+        turn_ended = not is_closed and scanner.ending == "stop"
+        calls = self._drafts.finish(turn_ended) if self._drafts else []
+        self._drafts = None
+        self._end_reasoning(is_closed, before_call=bool(calls))
+        self._reasoning_outlet.end()
+        self._content.drop_newlines()
+        for name, id, arguments in calls:
+            self.calls.start(name, id)
+            self.calls.write(arguments.text)
+
+    def _accept_opener(self, markers: BlockMarkers) -> Reading[bool]:
+        if not (yield from self.scanner.accept(markers.open)):
+            return False
+        label = yield from self.scanner.accept(markers.label)
+        if label.endswith(markers.close_text):
+            self.scanner.step_back(markers.close_text)
+        elif not label:
+            self.scanner.ends_in(markers.label)
+        return True
+
+    def _read_answer(self) -> Reading[None]:
+        scanner, content, reader = self.scanner, self._content, self._dialect.calls
+        openers = reader.openers if self._reads_calls else ()
+        owed: tuple[str, ...] = ()  # The closers of a call that was followed by stray text.
+        while not scanner.is_over:
+            if not content.has_text:
+                yield from self._skip_framing()
+                if self._reads_calls and (yield from scanner.sees(reader.bare_starts)):
+                    owed = yield from self._read_calls("")
+                    continue
+            self.reading = Place.CONTENT
+            wanted = terminals(*openers, *owed, self._dialect.answer.close_text)
+            found = yield from scanner.until(wanted, content)
+            if found in openers:
+                owed = yield from self._read_calls(found)
+            elif found in owed:
+                owed = owed[owed.index(found) + 1 :]
+
+    def _skip_framing(self) -> Reading[None]:
+        """Before any answer text, a close marker is dropped however often it comes."""
+        while True:
+            yield from self.scanner.space(self._content)
+            if (yield from self.scanner.accept(self._dialect.reasoning.close)):
+                self._content.drop_newlines()
+            elif not (yield from self._accept_opener(self._dialect.answer)):
+                return
+
+    def _read_calls(self, opener: str) -> Reading[tuple[str, ...]]:
+        self.reading = Place.CALL
+        owed, leftover = yield from self._dialect.calls.read(
+            self.scanner, self.calls, opener, self._content.at_line_start
+        )
+        self.reading, self.outbox.place = Place.FRAMING, Place.CALL
+        self._content.write(self.scanner.generated(leftover))
+        return owed

@@ -1,0 +1,166 @@
+"""Turning sorted text into events, as the request's options say."""
+
+import secrets
+import string
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from msgspec.structs import replace
+
+from thinksplit.split.calls.grammar import Calls
+from thinksplit.split.events import CallArguments, CallStart, Content, Event, Reasoning
+from thinksplit.split.options import SplitOptions
+from thinksplit.split.progress import Place
+from thinksplit.split.sinks import Shortcut, Sink
+from thinksplit.split.stops import StopMatcher
+
+_AS_REASONING = Shortcut(frozenset(), Reasoning)
+_AS_CONTENT = Shortcut(frozenset(), Content)
+
+
+class Outbox:
+    def __init__(self, spell: Callable[[str], str]) -> None:
+        self.spell = spell
+        self.events: list[Event] = []
+        self.place: Place | None = None
+        """Where text last went while the present token was read."""
+        self.in_prompt = True
+        """The tail is read like output, for the state that it leaves, but says nothing."""
+        self.stopped = False
+        self.has_content = False
+
+    def take(self) -> list[Event]:
+        """Hand over the events, with neighbouring texts of one kind joined."""
+        events, self.events = self.events, []
+        if len(events) < 2:
+            return events
+        joined: list[Event] = []
+        run: list[Any]
+        for kind, group in groupby(events, type):
+            run = list(group)
+            if len(run) > 1 and kind is not CallStart:
+                run = [replace(run[0], text="".join([event.text for event in run]))]
+            joined += run
+        return joined
+
+
+class ReasoningOutlet(Sink):
+    def __init__(self, outbox: Outbox, options: SplitOptions) -> None:
+        self._outbox = outbox
+        self._format = options.reasoning_format
+        self._held: list[str] | None = [] if options.unclosed_reasoning == "content" else None
+        self._has_begun = False
+        self._separator = ""
+
+    def write(self, text: str) -> None:
+        outbox = self._outbox
+        if self.shortcut and not outbox.stopped:
+            outbox.events.append(self.shortcut.make(outbox.spell(text)))
+        elif outbox.in_prompt or self._format == "hidden":
+            pass
+        elif self._held is not None:
+            self._held.append(text)
+        else:
+            self._send(text)
+            self.shortcut = _AS_CONTENT if self._format == "inline" else _AS_REASONING
+
+    def end_block(self, is_closed: bool) -> None:
+        if self._held:
+            text, self._held = "".join(self._held), []
+            if is_closed:
+                self._send(text)
+            else:
+                self.end()
+                self._say(("\n" if self._outbox.has_content else "") + text)
+        self.shortcut = None
+        self._separator = "\n" if self._has_begun else ""
+
+    def end(self) -> None:
+        """What comes next is not reasoning."""
+        if self._format == "inline" and self._has_begun:
+            self._say("\n</think>\n\n")
+            self._has_begun, self._separator = False, ""
+
+    def _send(self, text: str) -> None:
+        text, self._separator = self._separator + text, ""
+        if self._format == "inline":
+            self._say(text if self._has_begun else "<think>\n" + text)
+        elif not self._outbox.stopped:
+            self._outbox.events.append(Reasoning(self._outbox.spell(text)))
+        self._has_begun = True
+
+    def _say(self, text: str) -> None:
+        """Reasoning that is returned as content passes no stop string."""
+        if not self._outbox.stopped:
+            self._outbox.events.append(Content(self._outbox.spell(text)))
+
+
+class ContentOutlet(Sink):
+    def __init__(self, outbox: Outbox, options: SplitOptions) -> None:
+        self._outbox = outbox
+        self._stops = StopMatcher(options.stop) if options.stop else None
+        self._usual = _AS_CONTENT.unless(self._stops.initials) if self._stops else _AS_CONTENT
+
+    def write(self, text: str) -> None:
+        outbox = self._outbox
+        if outbox.in_prompt or outbox.stopped:
+            return
+        outbox.has_content = True
+        text = outbox.spell(text)
+        self.shortcut = self._usual
+        if self._stops:
+            text, outbox.stopped = self._stops.feed(text)
+            if self._stops.held or outbox.stopped:
+                self.shortcut = None
+        if text:
+            outbox.events.append(Content(text))
+
+    def is_uneventful(self, text: str) -> bool:
+        return not (self._stops and self._stops.would_match(self._outbox.spell(text)))
+
+    def end(self) -> None:
+        if self._stops and self._stops.held:
+            self._outbox.events.append(Content(self._stops.held))
+            self._stops.held = ""
+
+
+class CallOutlet(Calls):
+    def __init__(
+        self, outbox: Outbox, options: SplitOptions, id_rule: str, on_start: Callable[[], None]
+    ) -> None:
+        super().__init__(options.tools)
+        self.count = 0
+        self._outbox = outbox
+        self._allows_several = options.parallel_tool_calls
+        self._new_id = _mistral_id if id_rule == "mistral" else _openai_id
+        self._on_start = on_start
+
+    def start(self, name: str, id: str = "") -> None:
+        self._on_start()
+        self.shortcut = None
+        if not self._outbox.stopped and (self._allows_several or not self.count):
+            spell = self._outbox.spell
+            self._outbox.events.append(CallStart(self.count, id or self._new_id(), spell(name)))
+            self.shortcut = Shortcut(frozenset(), partial(CallArguments, self.count))
+            self.count += 1
+
+    def write(self, text: str) -> None:
+        self._outbox.place = Place.CALL
+        if self.shortcut and text:
+            self._outbox.events.append(self.shortcut.make(self._outbox.spell(text)))
+
+    def end(self, is_complete: bool) -> None:
+        # A call that the prompt only begins is returned whole, or its JSON would have no start.
+        if self._outbox.in_prompt:
+            self._outbox.events.clear()
+            self.count = 0
+
+
+def _openai_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
+
+
+def _mistral_id() -> str:
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))

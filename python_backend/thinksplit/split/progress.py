@@ -1,0 +1,52 @@
+"""How far a generation has come: its phase and its token counts."""
+
+from enum import Enum
+
+
+class Phase(Enum):
+    UNDECIDED = "undecided"
+    """A reasoning block may still open."""
+    REASONING = "reasoning"
+    ANSWER = "answer"
+    """From the token that closes reasoning, or that shows there is none."""
+
+
+class Place(Enum):
+    """Where a token went."""
+
+    REASONING = "reasoning"
+    CONTENT = "content"
+    CALL = "call"
+    FRAMING = "framing"
+
+
+class Progress:
+    """Counts reasoning by where its blocks start and end, so that a token inside costs nothing."""
+
+    def __init__(self) -> None:
+        self.phase = Phase.UNDECIDED
+        self.tokens = 0
+        """All generated tokens, the one being read included."""
+        self.settled = 0
+        """The tokens before the one being read, or before the first whose text is undecided."""
+        self._counted = 0
+        self._block_start = 0
+        self._block_end = 0
+
+    def mark_block_start(self) -> None:
+        """A block starts with the text being read, should that prove to open one."""
+        self._block_start = max(self.settled, self._block_end)
+
+    def end_block(self, end: int) -> None:
+        self._counted, self._block_end = self.reasoning_tokens(end), end
+        self.phase = Phase.ANSWER
+
+    def count_end_token(self) -> None:
+        """It is no part of a block, so that the count is the same whether an engine sends it."""
+        self.tokens += 1
+        self.settled += 1
+        self._block_start += 1
+
+    def reasoning_tokens(self, up_to: int) -> int:
+        is_open = self.phase is Phase.REASONING
+        return self._counted + (max(up_to - self._block_start, 0) if is_open else 0)

@@ -1,0 +1,231 @@
+"""Reading text that arrives in pieces as if it were all there.
+
+A reader is a generator. Each `yield from scanner.…` returns as soon as its answer is certain, and
+until then suspends the reader. Between pieces the scanner holds only the possible start of a
+terminal, and whatever the reader has marked.
+"""
+
+import re
+from collections.abc import Generator
+from functools import lru_cache
+from typing import Any, Literal, TypeVar
+
+from thinksplit.split.lexicon import SPACE
+from thinksplit.split.sinks import Buffer, Shortcut, Sink
+
+_T = TypeVar("_T")
+Reading = Generator[None, None, _T]
+Ending = Literal["stop", "length"]
+
+_SPACES = re.compile(f"[{SPACE}]*")
+
+
+class Terminals:
+    """Strings to look for, of which the longest wins. Build them with `terminals`."""
+
+    def __init__(self, strings: tuple[str, ...], escape: str) -> None:
+        self.strings = sorted(set(filter(None, strings)), key=len, reverse=True)
+        self.starts = {text[:length] for text in self.strings for length in range(len(text))}
+        self.starts |= {"", escape}
+        self.longest = max(map(len, self.starts))
+        self.initials = frozenset(text[0] for text in (*self.strings, escape) if text)
+        whole = "|".join(map(re.escape, self.strings)) or "(?!)"
+        self.match = re.compile(whole).match
+        self.match_run = re.compile(self._run(whole, escape), re.DOTALL).match
+        """Matches the text that is certain to come before any terminal."""
+
+    def _run(self, whole: str, escape: str) -> str:
+        if not self.initials:
+            return ".*"
+        ordinary = f"[^{re.escape(''.join(self.initials))}]*"
+        started = "|".join(map(re.escape, self.starts - {""})) or "(?!)"
+        false_alarm = f"{re.escape(escape)}." if escape else rf"(?!{whole}|(?:{started})\Z)."
+        return f"{ordinary}(?:{false_alarm}{ordinary})*"
+
+
+@lru_cache(maxsize=1024)
+def terminals(*strings: str, escape: str = "") -> Terminals:
+    """Empty strings are ignored. `escape` hides the next character, for one-character terminals."""
+    return Terminals(strings, escape)
+
+
+class Scanner(Sink):
+    def __init__(self) -> None:
+        self.ending: Ending | None = None
+        self._reader: Reading[Any]
+        self._text = ""
+        self._at = 0
+        self._received = 0
+        self._prompt_length = 0
+        self._marked: list[str] | None = None
+        self._mark = 0
+        # Set while the reader waits in `until` with nothing held, so that text can bypass it.
+        self._sink: Sink | None = None
+        self._terminals = terminals()
+        self._shortcuts: tuple[Shortcut | None, Shortcut | None] = None, None
+
+    # The feeding side.
+
+    def start(self, reader: Reading[Any]) -> None:
+        self._reader = reader
+        next(reader, None)
+
+    def write(self, text: str) -> None:
+        self._received += len(text)
+        sink = self._sink
+        if sink and self._terminals.match_run(text).end() == len(text):  # type: ignore[union-attr]
+            sink.write(text)
+        else:
+            self._text += text
+            self._resume()
+
+    def end_prompt(self) -> None:
+        self._prompt_length = self._received
+
+    def finish(self, ending: Ending) -> None:
+        self.ending = ending
+        self._resume()
+
+    def _resume(self) -> None:
+        self._sink = None
+        next(self._reader, None)
+        if self._marked is not None:
+            self._marked.append(self._text[self._mark : self._at])
+        self._text, self._at, self._mark = self._text[self._at :], 0, 0
+
+    def is_uneventful(self, text: str) -> bool:
+        if self._sink is None or _end(self._terminals.match_run(text)) < len(text):
+            return False
+        return self._sink.is_uneventful(text)
+
+    def find_shortcut(self) -> Shortcut | None:
+        onward = self._sink.shortcut if self._sink else None
+        if onward is None:
+            return None
+        if onward is not self._shortcuts[0]:
+            self._shortcuts = onward, onward.unless(self._terminals.initials)
+        return self._shortcuts[1]
+
+    # The reading side. A terminal that is not found is "".
+
+    def until(self, wanted: Terminals, sink: Sink) -> Reading[str]:
+        """Pass text to the sink up to a terminal, or to the end. Consumes the terminal."""
+        if wanted is not self._terminals:
+            self._terminals, self._shortcuts = wanted, (None, None)
+        while True:
+            start = self._at
+            self._at = _end(wanted.match_run(self._text, start))
+            found = self._look(wanted)
+            if found == "" and not self.is_over:
+                self._at += 1  # The text ended in what could have become a terminal.
+            self._pass(start, sink)
+            if found is None:
+                if self._at == len(self._text) and self._marked is None:
+                    self._sink = sink
+                yield
+            elif found or self.is_over:
+                self._at += len(found)
+                return found
+
+    def sees(self, wanted: Terminals) -> Reading[str]:
+        """The terminal that comes next, which is left unread."""
+        while (found := self._look(wanted)) is None:
+            yield
+        return found
+
+    def accept(self, wanted: Terminals) -> Reading[str]:
+        """Consume the terminal that comes next."""
+        while (found := self._look(wanted)) is None:
+            yield
+        self._at += len(found)
+        return found
+
+    def take(self, run: re.Pattern[str], sink: Sink | None = None) -> Reading[str]:
+        """Consume a run of one character class, and return it unless a sink takes it."""
+        taken = Buffer()
+        while True:
+            start = self._at
+            self._at = _end(run.match(self._text, start))
+            self._pass(start, sink or taken)
+            if self._at < len(self._text) or self.ending:
+                return taken.text
+            yield
+
+    def space(self, sink: Sink | None = None) -> Reading[str]:
+        """Consume whitespace. Afterwards the next character has arrived, or the text is over."""
+        return self.take(_SPACES, sink)
+
+    def peek(self) -> Reading[str]:
+        while self._at == len(self._text) and not self.ending:
+            yield
+        return self._text[self._at : self._at + 1]
+
+    def skip(self, seen: str) -> None:
+        self._at += len(seen)
+
+    def step_back(self, found: str) -> None:
+        """Take back the terminal that was just consumed."""
+        self._at -= len(found)
+
+    def unread(self, text: str) -> None:
+        """Take back any text that was just consumed, and drop the mark."""
+        self._marked = None
+        if len(text) <= self._at:
+            self._at -= len(text)
+        else:
+            self._text, self._at = text + self._text[self._at :], 0
+
+    def ends_in(self, wanted: Terminals) -> bool:
+        """Whether the text has ended here or partway into a terminal. If so, consumes that part."""
+        if self.ending and self._is_start_of(wanted):
+            self._at = len(self._text)
+            return True
+        return False
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending is not None and self._at == len(self._text)
+
+    @property
+    def rest(self) -> str:
+        """What has arrived and is not consumed."""
+        return self._text[self._at :]
+
+    @property
+    def position(self) -> int:
+        return self._received - len(self._text) + self._at
+
+    def generated(self, consumed: str) -> str:
+        """The text that was just consumed, less the part that came from the prompt."""
+        from_prompt = self._prompt_length - (self.position - len(consumed))
+        return consumed[from_prompt:] if from_prompt > 0 else consumed
+
+    def mark(self, consumed: str = "") -> None:
+        """Remember what is consumed from here on, in case it has to be returned verbatim."""
+        self._marked, self._mark = [consumed], self._at
+
+    def unmark(self) -> str:
+        """Stop remembering, and return what was consumed since the mark."""
+        marked, self._marked = self._marked, None
+        return "" if marked is None else "".join(marked) + self._text[self._mark : self._at]
+
+    def _look(self, wanted: Terminals) -> str | None:
+        """The terminal at this position, or None if only more text can tell."""
+        if not self.ending and self._is_start_of(wanted):
+            return None
+        found = wanted.match(self._text, self._at)
+        return found[0] if found else ""
+
+    def _is_start_of(self, wanted: Terminals) -> bool:
+        is_short = len(self._text) - self._at <= wanted.longest
+        return is_short and self._text[self._at :] in wanted.starts
+
+    def _pass(self, start: int, sink: Sink) -> None:
+        text = self._text[start : self._at]
+        if text := text if sink.wants_prompt else self.generated(text):
+            sink.write(text)
+
+
+def _end(run: re.Match[str] | None) -> int:
+    assert run, "a run may be empty, so it always matches"
+    return run.end()

@@ -1,0 +1,53 @@
+"""What the scanner passes text to."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from thinksplit.split.events import Event
+
+
+class Shortcut(NamedTuple):
+    """A promise: a word without any of `triggers` would become `make(word)`, and change nothing.
+
+    A word is a token of whole characters that ends in no whitespace.
+    """
+
+    triggers: frozenset[str]
+    make: Callable[[str], Event]
+
+    def unless(self, triggers: frozenset[str]) -> "Shortcut":
+        return Shortcut(_union(self.triggers, triggers), self.make)
+
+
+@lru_cache(maxsize=256)  # Live streams then share their sets.
+def _union(some: frozenset[str], others: frozenset[str]) -> frozenset[str]:
+    return some | others
+
+
+class Sink:
+    """Takes text in pieces. How the text is cut into pieces never changes the outcome."""
+
+    shortcut: Shortcut | None = None
+    """Kept up to date by `write`. None is always safe."""
+    wants_prompt = True
+    """Whether to pass it prompt text that was still undecided when the output began."""
+
+    def write(self, text: str) -> None:
+        raise NotImplementedError
+
+    def is_uneventful(self, text: str) -> bool:
+        """Whether this text is sure to neither end the stream nor move the reasoning count."""
+        return True
+
+
+class Buffer(Sink):
+    def __init__(self) -> None:
+        self._parts: list[str] = []
+
+    def write(self, text: str) -> None:
+        self._parts.append(text)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._parts)

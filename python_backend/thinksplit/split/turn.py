@@ -1,0 +1,84 @@
+"""What all ways of reading a turn share, and the simplest of them."""
+
+from thinksplit.split.dialect import Dialect
+from thinksplit.split.lexicon import SPACE
+from thinksplit.split.options import SplitOptions
+from thinksplit.split.outlets import CallOutlet, ContentOutlet, Outbox, ReasoningOutlet
+from thinksplit.split.progress import Phase, Place, Progress
+from thinksplit.split.prose import Prose
+from thinksplit.split.scanner import Ending, Reading, Scanner, terminals
+
+
+class Turn:
+    """Reads the prompt's tail and then the output, with one generator: `_read`."""
+
+    def __init__(self, dialect: Dialect, options: SplitOptions, start: Phase, tail: str) -> None:
+        self.scanner = Scanner()
+        self.progress = Progress()
+        self.outbox = outbox = Outbox(dialect.lexicon.spell)
+        self.reading = Place.FRAMING
+        """Where text would go that is still undecided."""
+        self._dialect = dialect
+        self._options = options
+        self._reads_calls = (
+            bool(options.tools)
+            and options.tool_choice != "none"
+            and options.reasoning_format != "raw"
+            and dialect.family.calls_tools
+        )
+        before_call = SPACE if self._reads_calls else ""
+        self._reasoning_outlet = ReasoningOutlet(outbox, options)
+        self._content_outlet = ContentOutlet(outbox, options)
+        self._reasoning = Prose(
+            self._reasoning_outlet, outbox, Place.REASONING, before_call or "\n"
+        )
+        self._content = Prose(self._content_outlet, outbox, Place.CONTENT, before_call)
+        self.calls = CallOutlet(
+            outbox, options, dialect.family.call_ids, self._content.make_way_for_call
+        )
+        self.scanner.start(self._read(start))
+        if tail:
+            self.scanner.write(tail)
+        self._end_prompt()
+
+    def _read(self, start: Phase) -> Reading[None]:
+        raise NotImplementedError
+
+    def _end_prompt(self) -> None:
+        self.outbox.in_prompt = False
+        self.scanner.end_prompt()
+        self._reasoning.end_prompt()
+        self._content.end_prompt()
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether text has arrived of which it is not known whether it is reasoning."""
+        return bool(self.scanner.rest)
+
+    @property
+    def is_past_events(self) -> bool:
+        """Whether no text at all could still end the stream or move the reasoning count."""
+        return self.progress.phase is Phase.ANSWER and not self._options.stop
+
+    def finish(self, ending: Ending) -> None:
+        self.scanner.finish(ending)
+        self._content.end()
+        self._content_outlet.end()
+
+    def _start_reasoning(self) -> None:
+        self.progress.phase = Phase.REASONING
+        self._reasoning.drop_newlines()
+
+    def _end_reasoning(self, is_closed: bool, before_call: bool = False) -> None:
+        self._reasoning.end(SPACE if before_call else "\n")
+        self._reasoning_outlet.end_block(is_closed)
+        self.progress.end_block(self.progress.settled if before_call else self.progress.tokens)
+        self.reading = Place.FRAMING
+
+
+class RawTurn(Turn):
+    """Splits nothing."""
+
+    def _read(self, start: Phase) -> Reading[None]:
+        self.progress.phase, self.reading = Phase.ANSWER, Place.CONTENT
+        yield from self.scanner.until(terminals(), self._content)

@@ -1,0 +1,73 @@
+"""The library's entry point: a model's files and its family, ready to split generations."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from thinksplit.checkpoint import Checkpoint
+from thinksplit.errors import SetupError
+from thinksplit.families import choose_family
+from thinksplit.split.dialect import Dialect
+from thinksplit.split.events import Result, collect
+from thinksplit.split.options import SplitOptions
+from thinksplit.split.scanner import Ending
+from thinksplit.split.stream import Ids, Stream
+from thinksplit.split.vocabulary import Vocabulary
+
+_log = logging.getLogger("thinksplit")
+
+
+class Splitter:
+    """Make one for each model. It never changes, so threads and streams can share it."""
+
+    def __init__(self, checkpoint: Checkpoint, family: str | Path | None = None) -> None:
+        """`family` is a built-in family's name or a family file's path. None detects it."""
+        try:
+            self._vocabulary = Vocabulary(checkpoint.tokenizer)
+        except ValueError as error:
+            raise SetupError(f"{checkpoint.folder / 'tokenizer.json'}: {error}") from None
+        choice = choose_family(family, checkpoint.chat_template, self._vocabulary.added)
+        _log.log(logging.INFO if choice.is_known else logging.WARNING, "%s", choice.why)
+        self.family = choice.family
+        self.why = choice.why
+        self._dialect = Dialect(self.family, self._vocabulary, checkpoint.eos_ids)
+        self.end_ids = self._dialect.end_ids
+        """The tokens that end a turn, the tokenizer's own first."""
+
+    @classmethod
+    def from_pretrained(cls, model: str | Path, family: str | Path | None = None) -> "Splitter":
+        """`model` is a folder or a name on the Hugging Face hub. No weights are read."""
+        return cls(Checkpoint.open(model), family)
+
+    def split(
+        self, prompt_ids: Ids, output_ids: Ids, finish_reason: Ending = "stop", **options: Any
+    ) -> Result:
+        """Split a whole generation."""
+        stream = self.stream(prompt_ids, **options)
+        return collect([*stream.feed(output_ids), *stream.finish(finish_reason)])
+
+    def stream(self, prompt_ids: Ids, **options: Any) -> Stream:
+        """Start splitting a generation as it comes."""
+        return self.open(prompt_ids, SplitOptions.parse(options))
+
+    def open(self, prompt_ids: Ids, options: SplitOptions) -> Stream:
+        """The same as `stream`, from options that are already parsed."""
+        return Stream(self._dialect, prompt_ids, options)
+
+    def prompt_tail(self, prompt_ids: Ids) -> list[int]:
+        """A short end of the prompt that starts a stream exactly as the whole prompt does."""
+        return self._dialect.tails.shorten(prompt_ids)
+
+    def token_bytes(self, id: int) -> bytes:
+        """Empty for an id outside the vocabulary."""
+        return self._vocabulary.pieces.get(id, b"")
+
+    @property
+    def markers(self) -> dict[str, tuple[str, int | None]]:
+        """Each marker's text by its role, with its id where it is one token."""
+        markers: dict[str, tuple[str, int | None]] = {}
+        for role, text in dict.fromkeys(self.family.markers()):
+            names = (role if count == 1 else f"{role} {count}" for count in range(1, 1000))
+            name = next(name for name in names if name not in markers)
+            markers[name] = text, self._vocabulary.added.get(text)
+        return markers
