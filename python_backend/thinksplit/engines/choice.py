@@ -1,0 +1,69 @@
+"""Choosing and building an engine. Each is imported only when chosen, as its libraries are big."""
+
+import importlib.util
+from typing import Any
+
+import yaml
+
+from thinksplit.engines.base import Engine, EngineSetup
+from thinksplit.errors import SetupError
+from thinksplit.splitter import Splitter
+from thinksplit.textfile import read_text
+
+_NEEDS = {
+    "tensorrt_llm": ("tensorrt-llm", ["tensorrt_llm"]),
+    "transformers": ("transformers", ["torch", "transformers", "llguidance"]),
+    "replay": ("", []),
+    "relay": ("", []),
+}
+ENGINES = tuple(_NEEDS)
+
+
+def choose_engine(name: str) -> str:
+    """Resolve `auto`, and make sure that the engine's libraries are installed."""
+    if name == "auto":
+        name = "tensorrt_llm" if importlib.util.find_spec("tensorrt_llm") else "transformers"
+    if name not in _NEEDS:
+        raise SetupError(f"there is no engine {name!r}; choose one of {', '.join(ENGINES)}")
+    extra, modules = _NEEDS[name]
+    for module in modules:
+        if not importlib.util.find_spec(module):
+            raise SetupError(
+                f'the {name} engine needs {module}: run pip install ".[{extra}]" in the checkout'
+            )
+    return name
+
+
+def read_engine_options(path: str) -> dict[str, Any]:
+    if not path:
+        return {}
+    try:
+        options = yaml.safe_load(read_text(path))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SetupError(f"{path}, line {line}: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise SetupError(f"{path}: {' '.join(str(error).split())}") from None
+    if not isinstance(options, dict | None):
+        raise SetupError(f"{path}, line 1: expected lines of the form `option: value`")
+    return options or {}
+
+
+def build_engine(name: str, setup: EngineSetup, splitter: Splitter) -> Engine:
+    match choose_engine(name):
+        case "tensorrt_llm":
+            from thinksplit.engines.tensorrt_llm import TensorRTLLMEngine
+
+            return TensorRTLLMEngine(setup)
+        case "transformers":
+            from thinksplit.engines.transformers import TransformersEngine
+
+            return TransformersEngine(setup)
+        case "relay":
+            from thinksplit.engines.relay import RelayEngine
+
+            return RelayEngine(setup)
+        case _:
+            from thinksplit.engines.replay import ReplayEngine
+
+            return ReplayEngine(setup, splitter)
