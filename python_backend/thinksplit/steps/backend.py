@@ -1,0 +1,96 @@
+"""Triton's Python API, as the three steps use it. Importable only inside Triton."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
+from thinksplit.steps.contract import error_text
+from thinksplit.steps.messages import Report
+from thinksplit.steps.settings import Settings
+
+Request = Any
+Sender = Any
+Array = np.ndarray[Any, Any]
+
+log = logging.getLogger("thinksplit")
+
+_FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+# By name, because Triton adds its classes to `pb_utils` only after it has imported a model.
+_STATUS: dict[type[BaseException], str] = {
+    RequestError: "INVALID_ARG",
+    ContextLengthError: "INVALID_ARG",
+    UnavailableError: "UNAVAILABLE",
+    GenerationError: "INTERNAL",
+}
+
+
+class _TritonLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        write = pb_utils.Logger.log_info
+        if record.levelno >= logging.WARNING:
+            is_error = record.levelno >= logging.ERROR
+            write = pb_utils.Logger.log_error if is_error else pb_utils.Logger.log_warn
+        write(f"thinksplit: {self.format(record)}")
+
+
+def read_settings(args: Mapping[str, str]) -> Settings:
+    parameters = json.loads(args["model_config"]).get("parameters", {})
+    texts = {name: value["string_value"] for name, value in parameters.items()}
+    return Settings.from_parameters(texts, Path(args["model_repository"]))
+
+
+def log_to_triton() -> None:
+    log.addHandler(_TritonLog())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def read_inputs(request: Request) -> dict[str, Array]:
+    return {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+
+
+def read_input(request: Request, name: str) -> Array:
+    array: Array = pb_utils.get_input_tensor_by_name(request, name).as_numpy()
+    return array
+
+
+def packed(message: msgspec.Struct) -> Array:
+    return np.frombuffer(msgspec.msgpack.encode(message), np.uint8).reshape(1, -1)
+
+
+def respond(sender: Sender, outputs: Mapping[str, Array], *, final: bool = True) -> None:
+    """Without outputs, the next step and the client see nothing."""
+    tensors = [pb_utils.Tensor(name, array) for name, array in outputs.items()]
+    response = pb_utils.InferenceResponse(tensors) if tensors else None
+    sender.send(response, _FINAL if final else 0)
+
+
+def fail(sender: Sender, error: BaseException) -> None:
+    if type(error) not in _STATUS:
+        log.error("a request failed unexpectedly", exc_info=error)
+    status = getattr(pb_utils.TritonError, _STATUS.get(type(error), "INTERNAL"))
+    reason = pb_utils.TritonError(error_text(error), status)
+    sender.send(pb_utils.InferenceResponse([], error=reason), _FINAL)
+
+
+def tell_engine(engine_step: str, report: Report) -> int:
+    """Send a report through BLS. The engine step answers with its context length."""
+    request = pb_utils.InferenceRequest(
+        model_name=engine_step,
+        inputs=[pb_utils.Tensor("report", packed(report))],
+        requested_output_names=["context_length"],
+    )
+    try:
+        response, *_ = request.exec(decoupled=True)
+    except pb_utils.TritonModelException as error:
+        raise UnavailableError(f"{engine_step} cannot be reached: {error}") from None
+    if response.has_error():
+        raise UnavailableError(f"{engine_step} cannot be reached: {response.error().message()}")
+    return int(pb_utils.get_output_tensor_by_name(response, "context_length").as_numpy().item())
