@@ -1,0 +1,180 @@
+"""`/v1/chat/completions`."""
+
+import json
+from collections import defaultdict
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from thinksplit.chat import ChatTemplate
+from thinksplit.errors import RequestError
+from thinksplit.frontend.apis.choices import ChoicesWriter, ResponseFormat, StreamOptions
+from thinksplit.frontend.apis.common import MAX_CHOICES, ConversationRequest
+from thinksplit.frontend.apis.fields import (
+    Fields,
+    Json,
+    TextPart,
+    first_given,
+    joined,
+    without_nulls,
+)
+from thinksplit.frontend.job import Job
+from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.split.events import Content, Finish, Reasoning, collect
+from thinksplit.steps.messages import Update
+from thinksplit.steps.shapes import call_delta, whole_calls
+
+
+class CalledFunction(Fields):
+    name: str
+    arguments: str | Json = ""
+
+
+class EarlierCall(Fields):
+    id: str = ""
+    function: CalledFunction
+
+    def plain(self) -> Json:
+        name, arguments = self.function.name, self.function.arguments
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        function = {"name": name, "arguments": arguments}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+class Message(Fields):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[TextPart] | None = None
+    name: str | None = None
+    tool_call_id: str | None = None
+    tool_calls: list[EarlierCall] = []
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    thinking: str | None = None
+
+    def plain(self) -> Json:
+        parts = self.content if isinstance(self.content, list) else []
+        thought = "\n".join(part.thinking for part in parts if part.thinking)
+        reasoning = self.reasoning_content or self.reasoning or self.thinking or thought
+        return without_nulls(
+            {
+                "role": self.role,
+                "content": None if self.content is None else joined(self.content),
+                "name": self.name,
+                "tool_call_id": self.tool_call_id,
+                "tool_calls": [call.plain() for call in self.tool_calls] or None,
+                "reasoning_content": reasoning or None,
+            }
+        )
+
+
+class ChatRequest(ConversationRequest):
+    refused: ClassVar[dict[str, str]] = ConversationRequest.refused | {
+        "functions": "use tools",
+        "function_call": "use tool_choice",
+        "audio": "answers are text",
+        "web_search_options": "there are no hosted tools",
+    }
+
+    messages: Annotated[list[Message], Field(min_length=1)]
+    tools: list[Json] | None = None
+    tool_choice: Literal["none", "auto", "required"] | Json | None = None
+    response_format: ResponseFormat = ResponseFormat()
+    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    stream_options: StreamOptions = StreamOptions()
+    stream_reasoning: bool = True
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+
+    def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("`top_logprobs` can only be used when `logprobs` is True")
+        return self.conversation_job(
+            template,
+            settings,
+            [message.plain() for message in self.messages],
+            tools=self.tools,
+            tool_choice=self.tool_choice,
+            sampling={
+                "max_tokens": first_given(self.max_completion_tokens, self.max_tokens),
+                "logprobs": self.top_logprobs if self.logprobs else None,
+                "guide": self.response_format.guide(),
+            },
+            choices=self.n,
+            add_generation_prompt=self.add_generation_prompt and not self.continue_final_message,
+            continue_final_message=self.continue_final_message,
+        )
+
+    def writer(self, model: str, settings: FrontendSettings) -> "ChatWriter":
+        return ChatWriter(self, model, settings.reasoning_field)
+
+
+class ChatWriter(ChoicesWriter):
+    id_prefix = "chatcmpl"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def __init__(self, request: ChatRequest, model: str, reasoning_field: str) -> None:
+        super().__init__(model, request.n, request.stream_options)
+        self._choices = request.n
+        self._wants_logprobs = request.logprobs
+        self._streams_reasoning = request.stream_reasoning
+        self._reasoning_field = reasoning_field
+        self._has_answered: set[int] = set()
+        self._held_reasoning: defaultdict[int, list[str]] = defaultdict(list)
+        self._held_logprobs: defaultdict[int, list[Json]] = defaultdict(list)
+
+    def begin(self) -> bytes:
+        roles = (_delta(choice, {"role": "assistant"}) for choice in range(self._choices))
+        return b"".join(map(self.chunk, roles))
+
+    def chunk_choices(self, choice: int, update: Update) -> list[Json]:
+        chunks: list[Json] = []
+        if update.logprobs:
+            self._held_logprobs[choice] += update.logprobs
+        for event in update.events:
+            if isinstance(event, Reasoning):
+                if self._streams_reasoning:
+                    chunks.append(_delta(choice, {self._reasoning_field: event.text}))
+                else:
+                    self._held_reasoning[choice].append(event.text)
+                continue
+            if held := self._held_reasoning.pop(choice, None):
+                chunks.append(_delta(choice, {self._reasoning_field: "".join(held)}))
+            if isinstance(event, Content):
+                chunks.append(self._with_logprobs(_delta(choice, {"content": event.text})))
+            elif not isinstance(event, Finish):
+                chunks.append(_delta(choice, {"tool_calls": [call_delta(event)]}))
+            else:
+                if choice not in self._has_answered:  # So that it adds up to the whole answer's.
+                    chunks.append(_delta(choice, {"content": ""}))
+                chunks.append(self._with_logprobs(_delta(choice, {}, event.reason)))
+            self._has_answered.add(choice)
+        return chunks
+
+    def whole_choice(self, choice: int, update: Update) -> Json:
+        result = collect(update.events)
+        return {
+            "index": choice,
+            "message": {
+                "role": "assistant",
+                "content": result.content or (None if result.tool_calls else ""),
+                self._reasoning_field: result.reasoning or None,
+                "tool_calls": whole_calls(result),
+            },
+            "logprobs": {"content": update.logprobs} if self._wants_logprobs else None,
+            "finish_reason": result.finish_reason,
+        }
+
+    def _with_logprobs(self, chunk: Json) -> Json:
+        if held := self._held_logprobs.pop(chunk["index"], None):
+            chunk["logprobs"] = {"content": held}
+        return chunk
+
+
+def _delta(choice: int, delta: Json, finish_reason: str | None = None) -> Json:
+    return {"index": choice, "delta": delta, "finish_reason": finish_reason}

@@ -1,0 +1,97 @@
+"""What chat completions and text completions share: choices, chunks, usage and formats."""
+
+import time
+import uuid
+from abc import ABC, abstractmethod
+from typing import Literal
+
+from pydantic import Field
+
+from thinksplit.frontend.apis.fields import Fields, Json, guide_of
+from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.job import Usage, data_line
+from thinksplit.split.events import Finish
+from thinksplit.steps.messages import Update
+
+_DONE = b"data: [DONE]\n\n"
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+class NamedSchema(Fields):
+    definition: Json | None = Field(None, alias="schema")
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema = NamedSchema.model_validate({})
+
+    def guide(self) -> Json | None:
+        return guide_of(self.type, self.json_schema.definition)
+
+
+class ChoicesWriter(ABC):
+    id_prefix: str
+    whole_object: str
+    chunk_object: str
+
+    def __init__(self, model: str, choices_per_prompt: int, options: StreamOptions) -> None:
+        self.id = f"{self.id_prefix}-{uuid.uuid4().hex}"
+        self._usage = Usage(choices_per_prompt)
+        self._includes_usage = options.include_usage
+        self._head = {
+            "id": self.id,
+            "object": self.chunk_object,
+            "created": int(time.time()),
+            "model": model,
+        }
+
+    @abstractmethod
+    def chunk_choices(self, choice: int, update: Update) -> list[Json]:
+        """An update's chunks, each as its only choice."""
+
+    @abstractmethod
+    def whole_choice(self, choice: int, update: Update) -> Json: ...
+
+    def begin(self) -> bytes:
+        return b""
+
+    def write(self, choice: int, update: Update) -> bytes:
+        self._count(choice, update)
+        return b"".join(map(self.chunk, self.chunk_choices(choice, update)))
+
+    def chunk(self, choice: Json) -> bytes:
+        return data_line({**self._head, "choices": [choice]})
+
+    def end(self) -> bytes:
+        if not self._includes_usage:
+            return _DONE
+        return data_line({**self._head, "choices": [], "usage": self._usage_object()}) + _DONE
+
+    def fail(self, error: Exception) -> bytes:
+        return data_line(HttpError.of(error).body()) + _DONE
+
+    def whole(self, updates: list[Update]) -> Json:
+        for choice, update in enumerate(updates):
+            self._count(choice, update)
+        return self._head | {
+            "object": self.whole_object,
+            "choices": [self.whole_choice(*each) for each in enumerate(updates)],
+            "usage": self._usage_object(),
+        }
+
+    def _count(self, choice: int, update: Update) -> None:
+        if update.events and isinstance(finish := update.events[-1], Finish):
+            self._usage.add(choice, update, finish)
+
+    def _usage_object(self) -> Json:
+        usage = self._usage
+        return {
+            "prompt_tokens": usage.input_tokens,
+            "completion_tokens": usage.output_tokens,
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        }

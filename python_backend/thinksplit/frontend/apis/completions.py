@@ -1,0 +1,97 @@
+"""`/v1/completions`: raw text in and out. No template is applied, and nothing is split."""
+
+from collections import Counter
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from thinksplit.chat import ChatTemplate, Prompt
+from thinksplit.errors import RequestError
+from thinksplit.frontend.apis.choices import ChoicesWriter, ResponseFormat, StreamOptions
+from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
+from thinksplit.frontend.apis.fields import Json
+from thinksplit.frontend.job import Job
+from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.split.events import Content, Finish
+from thinksplit.steps.messages import Update
+
+
+class CompletionRequest(ApiRequest):
+    refused: ClassVar[dict[str, str]] = ApiRequest.refused | {
+        "suffix": "write the model's own fill-in markers into the prompt",
+    }
+
+    prompt: str | Annotated[list[str], Field(min_length=1)]
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
+    best_of: int | None = None
+    echo: bool = False
+    logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
+    response_format: ResponseFormat = ResponseFormat()
+    stream_options: StreamOptions = StreamOptions()
+
+    @property
+    def prompts(self) -> list[str]:
+        return [self.prompt] if isinstance(self.prompt, str) else self.prompt
+
+    def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
+        if self.best_of not in (None, self.n):
+            raise RequestError("best_of is not supported, unless it equals n")
+        if self.echo and self.logprobs is not None:
+            raise RequestError("echo cannot go with logprobs: the prompt's tokens have none")
+        if len(self.prompts) * self.n > MAX_CHOICES:
+            raise RequestError(f"n times the number of prompts is over the limit of {MAX_CHOICES}")
+        split = {"reasoning_format": "raw", "start_state": "content", "stop": self.stop or None}
+        sampling = self.sampling(
+            settings,
+            max_tokens=self.max_tokens,
+            logprobs=self.logprobs,
+            guide=self.response_format.guide(),
+            thinking_token_budget=-1,
+        )
+        return Job(
+            [Prompt(text, []) for text in self.prompts], self.n, split, sampling, self.stream
+        )
+
+    def writer(self, model: str, settings: FrontendSettings) -> "CompletionWriter":
+        return CompletionWriter(self, model)
+
+
+class CompletionWriter(ChoicesWriter):
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def __init__(self, request: CompletionRequest, model: str) -> None:
+        super().__init__(model, request.n, request.stream_options)
+        self._wants_logprobs = request.logprobs is not None
+        echoed = request.prompts if request.echo else []
+        self._echoes = dict(enumerate(text for text in echoed for _ in range(request.n)))
+        self._offsets: Counter[int] = Counter()
+
+    def chunk_choices(self, choice: int, update: Update) -> list[Json]:
+        return [self.whole_choice(choice, update)] if update.events else []
+
+    def whole_choice(self, choice: int, update: Update) -> Json:
+        text = "".join(event.text for event in update.events if isinstance(event, Content))
+        last = update.events[-1]
+        return {
+            "index": choice,
+            "text": self._echoes.pop(choice, "") + text,
+            "logprobs": self._logprobs(choice, update.logprobs) if self._wants_logprobs else None,
+            "finish_reason": last.reason if isinstance(last, Finish) else None,
+        }
+
+    def _logprobs(self, choice: int, entries: list[Json]) -> Json:
+        offsets = []
+        for entry in entries:
+            offsets.append(self._offsets[choice])
+            self._offsets[choice] += len(entry["token"])
+        return {
+            "tokens": [entry["token"] for entry in entries],
+            "token_logprobs": [entry["logprob"] for entry in entries],
+            "top_logprobs": [
+                {each["token"]: each["logprob"] for each in [*entry["top_logprobs"], entry]}
+                for entry in entries
+            ],
+            "text_offset": offsets,
+        }

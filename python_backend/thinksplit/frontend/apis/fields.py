@@ -1,0 +1,59 @@
+"""The building blocks of every API's request."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from thinksplit.errors import RequestError
+
+Json = dict[str, Any]
+Given = TypeVar("Given")
+
+
+class Fields(BaseModel):
+    """Unknown fields are ignored, and null means the same as leaving a field out."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, given: Any) -> Any:
+        return without_nulls(given) if isinstance(given, dict) else given
+
+
+def first_given(*values: Given | None) -> Given | None:
+    return next((value for value in values if value is not None), None)
+
+
+def without_nulls(values: Json) -> Json:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def guide_of(kind: str, schema: Json | None) -> Json | None:
+    """The `guide` of the sampling config, for one of OpenAI's formats."""
+    if kind == "json_schema" and schema is None:
+        raise RequestError("a format of type json_schema needs a schema")
+    source = json.dumps(schema, ensure_ascii=False) if kind == "json_schema" else ""
+    return None if kind == "text" else {"kind": kind, "source": source}
+
+
+class TextPart(Fields):
+    """A part of a message's content, in any of the APIs."""
+
+    type: str = "text"
+    text: str = ""
+    refusal: str = ""
+    thinking: str = ""
+
+    @model_validator(mode="after")
+    def _refuse_media(self) -> "TextPart":
+        if self.type not in ("refusal", "thinking") and not self.type.endswith("text"):
+            raise ValueError(f"content of type {self.type} is not supported: only text is")
+        return self
+
+
+def joined(content: str | list[TextPart]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text or part.refusal for part in content if part.type != "thinking")

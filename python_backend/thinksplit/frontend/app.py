@@ -1,0 +1,162 @@
+"""The routes."""
+
+import asyncio
+import logging
+import urllib.request
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from thinksplit.errors import GenerationError, RequestError, UnavailableError
+from thinksplit.frontend.access import check_access
+from thinksplit.frontend.answer import Answer, json_response
+from thinksplit.frontend.apis.chat import ChatRequest
+from thinksplit.frontend.apis.common import ApiRequest
+from thinksplit.frontend.apis.completions import CompletionRequest
+from thinksplit.frontend.apis.responses import ResponsesRequest
+from thinksplit.frontend.body import parse_body, read_body
+from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.models import Models
+from thinksplit.frontend.openapi import openapi_document
+from thinksplit.frontend.run import Run
+from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.triton import TritonClient
+
+log = logging.getLogger("thinksplit")
+
+APIS: dict[str, type[ApiRequest]] = {
+    "/v1/chat/completions": ChatRequest,
+    "/v1/completions": CompletionRequest,
+    "/v1/responses": ResponsesRequest,
+}
+_LARGE_BODY_BYTES = 2**20
+
+Handler = Callable[[Request], Awaitable[ASGIApp]]
+
+
+class Frontend:
+    def __init__(self, settings: FrontendSettings) -> None:
+        self.triton = TritonClient(settings.triton_url, settings.triton_key)
+        self.models = Models(self.triton, settings.chat_template)
+        self.is_draining = False
+        self._settings = settings
+
+    def app(self) -> Starlette:
+        route = self._route
+        routes = [
+            *(
+                route("POST", path, "inference", partial(self._generate, shape))
+                for path, shape in APIS.items()
+            ),
+            route("POST", "/v1/embeddings", "inference", self._embeddings),
+            route("GET", "/v1/models", "model-repository", self._list_models),
+            route("POST", "/v1/models/{name:path}/load", "model-repository", self._load),
+            route("POST", "/v1/models/{name:path}/unload", "model-repository", self._unload),
+            route("GET", "/v1/models/{name:path}", "model-repository", self._get_model),
+            route("GET", "/health", "health", self._ready),
+            route("GET", "/health/ready", "health", self._ready),
+            route("GET", "/health/live", "health", self._live),
+            route("GET", "/metrics", "metrics", self._metrics),
+            route("GET", "/openapi.json", "health", self._openapi),
+        ]
+        kinds = (HTTPException, HttpError, RequestError, UnavailableError, GenerationError)
+        return Starlette(routes=routes, exception_handlers=dict.fromkeys((*kinds, 500), _refuse))
+
+    def _route(self, method: str, path: str, group: str, handler: Handler) -> Route:
+        async def endpoint(request: Request) -> ASGIApp:
+            check_access(self._settings, group, request.headers)
+            return await handler(request)
+
+        return Route(path, endpoint, methods=[method])
+
+    async def _generate(self, shape: type[ApiRequest], request: Request) -> ASGIApp:
+        settings = self._settings
+        body = await read_body(request, settings.max_body_bytes)
+
+        async def work(function: Callable[..., Any], *args: object) -> Any:
+            """A large body is parsed and rendered aside, so that live streams keep flowing."""
+            if len(body) > _LARGE_BODY_BYTES:
+                return await asyncio.to_thread(function, *args)
+            return function(*args)
+
+        asked: ApiRequest = await work(parse_body, body, shape)
+        model = self.models.find(asked.model)
+        job = await work(asked.job, model.template, settings)
+        self._refuse_if_draining()
+        writer = asked.writer(asked.model or model.description.name, settings)
+        run = Run(self.triton, model, job, writer.id)
+        return Answer(run, writer, job.stream, settings.keep_alive_seconds)
+
+    async def _embeddings(self, _: Request) -> Response:
+        raise RequestError("embeddings are not supported: thinksplit serves text generation only")
+
+    async def _list_models(self, _: Request) -> Response:
+        named = self.models.by_name()
+        if not named and self.models.failure:
+            raise UnavailableError(self.models.failure)
+        cards = [model.card(name) for name, model in named.items()]
+        return json_response({"object": "list", "data": cards})
+
+    async def _get_model(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        return json_response(self.models.find(name).card(name))
+
+    async def _load(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        return json_response((await self.models.load(name)).card(name))
+
+    async def _unload(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        await self.models.unload(name)
+        return json_response({"status": "success", "model": name})
+
+    async def _ready(self, _: Request) -> Response:
+        self._refuse_if_draining()
+        if self.models.failure:
+            raise UnavailableError(self.models.failure)
+        return json_response({"status": "ready"})
+
+    async def _live(self, _: Request) -> Response:
+        return json_response({"status": "live"})
+
+    async def _metrics(self, _: Request) -> Response:
+        text = await asyncio.to_thread(_fetch, f"http://{self._settings.metrics_url}/metrics")
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    async def _openapi(self, _: Request) -> Response:
+        return json_response(openapi_document(APIS))
+
+    def _refuse_if_draining(self) -> None:
+        if self.is_draining:
+            raise UnavailableError("the server is shutting down")
+
+
+async def _refuse(request: Request, cause: Exception) -> Response:
+    if isinstance(cause, HTTPException):
+        message = f"{cause.detail}: {request.method} {request.url.path}"
+        error, headers = HttpError(cause.status_code, message), dict(cause.headers or {})
+    else:
+        error, headers = HttpError.of(cause), {}
+    if error.status == 503:
+        headers["retry-after"] = "1"
+    if request.method == "POST" and error.status != 499:
+        # Without the message, which may quote the request.
+        log.info("request path=%r status=%d code=%s", request.url.path, error.status, error.code)
+    return json_response(error.body(), error.status, **headers)
+
+
+def _fetch(url: str) -> bytes:
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            url, None, 5
+        ) as page:
+            return bytes(page.read())
+    except OSError as error:
+        raise UnavailableError(f"no metrics at {url} (see --metrics-url): {error}") from None

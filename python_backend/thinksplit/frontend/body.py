@@ -1,0 +1,50 @@
+"""Reading a request's body, within limits that bound its cost."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect, Request
+
+from thinksplit.errors import RequestError
+from thinksplit.frontend.errors import HttpError
+from thinksplit.steps.inputs import parse_json_object
+
+MAX_JSON_VALUES = 1_000_000
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    message = f"Request content size exceeds the maximum allowed input size of {limit} bytes."
+    too_large = HttpError(413, f"{message} See --http-max-input-size.", code="content_too_large")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async for part in request.stream():
+            body += part
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise HttpError(499, "the client has disconnected") from None
+    return bytes(body)
+
+
+def parse_body(body: bytes, shape: type[Body]) -> Body:
+    # Tiny values take up to fifty times their size once parsed. This also counts the marks in
+    # strings, which only a prompt of more than a million tokens could have so many of.
+    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+        raise RequestError(f"the body has more than {MAX_JSON_VALUES} commas and brackets")
+    try:
+        return shape.model_validate(parse_json_object(body, "the body"))
+    except ValidationError as error:
+        # Of a union's branches, the one that got furthest is the one that was meant.
+        fault = max(error.errors(), key=lambda e: (e["type"] == "value_error", len(e["loc"])))
+        param = ".".join(str(part) for part in fault["loc"] if not _is_type_name(part))
+        message = fault["msg"].removeprefix("Value error, ")
+        raise HttpError(400, f"{param}: {message}".lstrip(": "), param=param or None) from None
+
+
+def _is_type_name(part: int | str) -> bool:
+    """pydantic writes the branch of a union into an error's location."""
+    return isinstance(part, str) and ("[" in part or part[:1].isupper() or part in ("str", "bool"))

@@ -1,0 +1,36 @@
+"""Errors in OpenAI's shape."""
+
+from typing import Any
+
+from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
+
+
+class HttpError(Exception):
+    def __init__(
+        self, status: int, message: str, *, code: str | None = None, param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+
+    @classmethod
+    def of(cls, error: Exception) -> "HttpError":
+        match error:
+            case HttpError():
+                return error
+            case ContextLengthError():
+                return cls(400, str(error), code="context_length_exceeded")
+            case RequestError():
+                return cls(400, str(error))
+            case UnavailableError():
+                return cls(503, str(error), code="unavailable")
+            case GenerationError():
+                return cls(500, str(error), code="generation_failed")
+            case _:
+                return cls(500, f"internal error: {type(error).__name__}")
+
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+        return {"error": error}

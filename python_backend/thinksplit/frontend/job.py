@@ -1,0 +1,57 @@
+"""The seam between the APIs and Triton: what any API asks for, and how it writes the answer."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+
+from thinksplit.chat import Prompt
+from thinksplit.split.events import Finish
+from thinksplit.steps.messages import Update
+
+
+@dataclass(frozen=True)
+class Job:
+    prompts: list[Prompt]
+    choices_per_prompt: int
+    split: dict[str, Any]
+    sampling: dict[str, Any]
+    stream: bool
+
+
+class Writer(Protocol):
+    """Writes one answer: as server-sent events, or whole."""
+
+    id: str
+
+    def begin(self) -> bytes: ...
+    def write(self, choice: int, update: Update) -> bytes: ...
+    def end(self) -> bytes: ...
+    def fail(self, error: Exception) -> bytes: ...
+    def whole(self, updates: list[Update]) -> dict[str, Any]:
+        """From each choice's only update."""
+
+
+@dataclass
+class Usage:
+    choices_per_prompt: int = 1
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def add(self, choice: int, update: Update, finish: Finish) -> None:
+        self.output_tokens += finish.output_tokens
+        self.reasoning_tokens += finish.reasoning_tokens
+        if choice % self.choices_per_prompt == 0:  # A prompt counts once.
+            self.input_tokens += update.input_tokens
+            self.cached_tokens += update.cached_tokens
+
+
+def data_line(value: object) -> bytes:
+    line = msgspec.json.encode(value)
+    if not line.isascii():
+        # JSON allows these raw, but some clients split lines on them.
+        for separator in ("\x85", "\u2028", "\u2029"):
+            line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return b"data: %b\n\n" % line

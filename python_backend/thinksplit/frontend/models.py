@@ -1,0 +1,160 @@
+"""The models that Triton serves, and their health.
+
+Triton can call a model ready while one of its steps is dead. So health is a request that passes
+through all three steps but needs no room in the engine: load alone never fails it.
+"""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from thinksplit.chat import ChatTemplate
+from thinksplit.errors import GenerationError, RequestError, SetupError, UnavailableError
+from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.triton import TritonClient
+from thinksplit.steps.messages import Description
+
+if TYPE_CHECKING:
+    from thinksplit.frontend.run import Run
+
+log = logging.getLogger("thinksplit")
+
+_POLL_SECONDS = 1.0
+
+
+@dataclass
+class ServedModel:
+    ensemble: str
+    description: Description
+    template: ChatTemplate
+    created: int = field(default_factory=lambda: int(time.time()))
+    failure: str | None = None
+    runs: set["Run"] = field(default_factory=set)
+
+    def card(self, name: str) -> dict[str, Any]:
+        length = self.description.context_length
+        return {
+            "id": name,
+            "object": "model",
+            "created": self.created,
+            "owned_by": "thinksplit",
+            "context_length": length,
+            "max_model_len": length,
+            "family": self.description.family,
+        }
+
+    def fail(self, reason: str) -> None:
+        if self.failure is None:
+            log.error("%s cannot serve: %s", self.description.name, reason)
+        self.failure = reason
+        for run in list(self.runs):
+            run.abort(UnavailableError(reason), is_hopeless=True)
+
+
+class Models:
+    def __init__(self, triton: TritonClient, chat_template: str | None = None) -> None:
+        self._triton = triton
+        self._chat_template = chat_template
+        self._loaded: dict[str, ServedModel] = {}
+        self._ever_loaded: dict[str, ServedModel] = {}
+        self._trouble: str | None = "Triton has not answered yet"
+        self._refreshing = asyncio.Lock()
+
+    @property
+    def failure(self) -> str | None:
+        """Why requests cannot be served now. Having no model loaded is no failure."""
+        failures = (model.failure for model in self._loaded.values())
+        return next(filter(None, failures), self._trouble)
+
+    @property
+    def is_refreshing(self) -> bool:
+        return self._refreshing.locked()
+
+    @property
+    def runs(self) -> list["Run"]:
+        return [run for model in self._ever_loaded.values() for run in model.runs]
+
+    def by_name(self) -> dict[str, ServedModel]:
+        """An ensemble whose served name is taken goes by its name in Triton."""
+        named: dict[str, ServedModel] = {}
+        for model in self._loaded.values():
+            name = model.description.name
+            named[model.ensemble if name in named else name] = model
+        return named
+
+    def find(self, name: str) -> ServedModel:
+        named = self.by_name()
+        model = named.get(name) or self._loaded.get(name)
+        if model is None and name in ("ensemble", "") and len(named) == 1:
+            (model,) = named.values()
+        if model is None and self._trouble:
+            raise UnavailableError(self._trouble)
+        if model is None:
+            served = ", ".join(named) or "no model"
+            message = f"Unknown model: {name[:200]}. This server has {served}."
+            raise HttpError(404, message, code="model_not_found")
+        return model
+
+    async def load(self, name: str) -> ServedModel:
+        known = {model.description.name: model.ensemble for model in self._ever_loaded.values()}
+        ensemble = known.get(name, name)
+        if ensemble in self._loaded:
+            raise RequestError(f"Model '{name}' is already loaded")
+        await self._triton.load(ensemble)
+        await self.refresh()
+        return self.find(ensemble)
+
+    async def unload(self, name: str) -> None:
+        """Triton lets the model's live streams finish."""
+        await self._triton.unload(self.find(name).ensemble)
+        await self.refresh()
+
+    async def watch(self) -> None:
+        while True:
+            await self.refresh()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            try:
+                ensembles = await self._triton.ready_ensembles()
+            except UnavailableError as error:
+                # Live streams have calls of their own, which fail if Triton is gone.
+                self._report(str(error))
+                return
+            troubles = await asyncio.gather(*map(self._examine, ensembles))
+            known = self._ever_loaded
+            self._loaded = {name: known[name] for name in ensembles if name in known}
+            self._report(next(filter(None, troubles), None))
+
+    def _report(self, trouble: str | None) -> None:
+        if trouble and trouble != self._trouble:
+            log.warning("%s", trouble)
+        self._trouble = trouble
+
+    async def _examine(self, ensemble: str) -> str | None:
+        """What keeps a model that was never described from being listed."""
+        model = self._ever_loaded.get(ensemble)
+        try:
+            answer = await self._triton.describe(ensemble)
+            description = msgspec.json.decode(answer, type=Description)
+            if model is None:
+                model = ServedModel(ensemble, description, self._compile(description))
+            elif description != model.description:
+                model.description, model.template = description, self._compile(description)
+        except (UnavailableError, GenerationError, SetupError, msgspec.MsgspecError) as error:
+            if model is None:
+                return f"{ensemble} cannot serve: {error}"
+            model.fail(str(error))
+        else:
+            model.failure = None
+            self._ever_loaded[ensemble] = model
+        return None
+
+    def _compile(self, description: Description) -> ChatTemplate:
+        template = self._chat_template or description.chat.template
+        return ChatTemplate(msgspec.structs.replace(description.chat, template=template))

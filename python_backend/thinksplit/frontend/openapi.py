@@ -1,0 +1,37 @@
+"""The OpenAPI description of the routes, with request bodies as the server checks them."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+_RESPONSES = {
+    "200": {"description": "The answer, in the shape of OpenAI's API"},
+    "default": {"description": "An error, in the shape of OpenAI's API"},
+}
+_NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
+
+
+def openapi_document(apis: Mapping[str, type[BaseModel]]) -> dict[str, Any]:
+    references, schemas = models_json_schema(
+        [(shape, "validation") for shape in apis.values()],
+        ref_template="#/components/schemas/{model}",
+    )
+    paths: dict[str, Any] = {}
+    for path, shape in apis.items():
+        content = {"application/json": {"schema": references[shape, "validation"]}}
+        body = {"required": True, "content": content}
+        paths[path] = {"post": {"requestBody": body, "responses": _RESPONSES}}
+    for path in ("/v1/models", "/health", "/health/ready", "/health/live", "/metrics"):
+        paths[path] = {"get": {"responses": _RESPONSES}}
+    for method, suffix in (("get", ""), ("post", "/load"), ("post", "/unload")):
+        operation = {"parameters": [_NAME], "responses": _RESPONSES}
+        paths["/v1/models/{name}" + suffix] = {method: operation}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "thinksplit", "version": version("thinksplit")},
+        "paths": paths,
+        "components": {"schemas": schemas["$defs"]},
+    }

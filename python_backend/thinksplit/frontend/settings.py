@@ -1,0 +1,37 @@
+"""An operator's settings for the frontend."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from thinksplit.chat import Thinking
+
+API_GROUPS = ("inference", "model-repository", "metrics", "health")
+"""The stock frontend's names for the routes that can be restricted."""
+
+
+@dataclass(frozen=True)
+class FrontendSettings:
+    triton_url: str = "127.0.0.1:8001"
+    triton_key: str | None = None
+    metrics_url: str = "127.0.0.1:8002"
+
+    host: str = "127.0.0.1"
+    port: int = 9000
+    workers: int = 1
+    log_level: str = "info"
+    drain_seconds: float = 60
+    keep_alive_seconds: float = 15
+    max_body_bytes: int = 64 * 2**20
+
+    api_keys: tuple[str, ...] = ()
+    restricted: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For an API group, the header that it demands and its value."""
+
+    reasoning_field: str = "reasoning_content"
+    thinking: Thinking = field(default_factory=Thinking)
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+    protect_text: bool = True
+    split_defaults: dict[str, Any] = field(default_factory=dict)
+    sampling_defaults: dict[str, Any] = field(default_factory=dict)
+    chat_template: str | None = None
+    """The text of a template that replaces the models' own."""

@@ -1,0 +1,130 @@
+"""The frontend's gRPC calls to Triton.
+
+They use `tritonclient`'s messages but not its client, which builds NumPy arrays for each response.
+"""
+
+import struct
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
+
+import grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from thinksplit.errors import RequestError, UnavailableError
+from thinksplit.steps.contract import error_from_text
+
+KEY_HEADER = "api-key"
+"""Triton looks for it behind the prefix `triton-grpc-protocol-` in gRPC, and as it is in HTTP."""
+
+Value = str | bool | list[tuple[int, int]]
+
+_CALL_SECONDS = 15
+_CHANNEL_OPTIONS = [
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+]
+
+
+class TritonClient:
+    def __init__(self, url: str, key: str | None = None) -> None:
+        self._url = url
+        self._channel = grpc.aio.insecure_channel(url, _CHANNEL_OPTIONS)
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        self._metadata = [(f"triton-grpc-protocol-{KEY_HEADER}", key)] if key else None
+        # On the wire, one request and a half-close are a valid start of a two-way stream.
+        self._stream_infer = self._channel.unary_stream(
+            "/inference.GRPCInferenceService/ModelStreamInfer",
+            request_serializer=service_pb2.ModelInferRequest.SerializeToString,
+            response_deserializer=service_pb2.ModelStreamInferResponse.FromString,
+        )
+
+    async def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, Value],
+        output: str,
+        request_id: str = "",
+        timeout: float | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """The raw bytes of one output, from each response.
+
+        Read it to its end: Triton may never release an ensemble request that is cancelled.
+        """
+        request = service_pb2.ModelInferRequest(model_name=model, id=request_id)
+        request.outputs.add(name=output)
+        for name, value in inputs.items():
+            datatype, shape, data = _tensor(value)
+            request.inputs.add(name=name, datatype=datatype, shape=shape)
+            request.raw_input_contents.append(data)
+        failure = ""
+        with self._reaching():
+            call = self._stream_infer(request, metadata=self._metadata, timeout=timeout)
+            while (response := await call.read()) is not grpc.aio.EOF:
+                failure = failure or response.error_message
+                for data in response.infer_response.raw_output_contents:
+                    yield data
+        if failure:
+            raise error_from_text(failure)
+
+    async def describe(self, ensemble: str) -> bytes:
+        inputs: dict[str, Value] = {"text_input": "", "describe": True}
+        responses = self.infer(ensemble, inputs, "description", timeout=_CALL_SECONDS)
+        return b"".join([data[4:] async for data in responses])  # After the string's length.
+
+    async def stop(self, engine_step: str, cancel_key: str) -> None:
+        inputs: dict[str, Value] = {"stop": True, "cancel_key": cancel_key}
+        async for _ in self.infer(engine_step, inputs, "context_length", timeout=_CALL_SECONDS):
+            pass
+
+    async def ready_ensembles(self) -> list[str]:
+        """The loaded models that are thinksplit's ensembles."""
+        options = {"metadata": self._metadata, "timeout": _CALL_SECONDS}
+        names = []
+        with self._reaching():
+            request = service_pb2.RepositoryIndexRequest(ready=True)
+            for model in (await self._stub.RepositoryIndex(request, **options)).models:
+                request = service_pb2.ModelMetadataRequest(name=model.name)
+                found = await self._stub.ModelMetadata(request, **options)
+                if found.platform == "ensemble" and any(
+                    tensor.name == "split_config" for tensor in found.inputs
+                ):
+                    names.append(model.name)
+        return names
+
+    async def load(self, ensemble: str) -> None:
+        request = service_pb2.RepositoryModelLoadRequest(model_name=ensemble)
+        with self._reaching(may_refuse=True):
+            await self._stub.RepositoryModelLoad(request, metadata=self._metadata)
+
+    async def unload(self, ensemble: str) -> None:
+        request = service_pb2.RepositoryModelUnloadRequest(model_name=ensemble)
+        request.parameters["unload_dependents"].bool_param = True
+        with self._reaching(may_refuse=True):
+            await self._stub.RepositoryModelUnload(request, metadata=self._metadata)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    @contextmanager
+    def _reaching(self, may_refuse: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as error:
+            details = error.details() or error.code().name
+            if may_refuse and ("load" in details or error.code() != grpc.StatusCode.UNAVAILABLE):
+                hint = "; start with --model-control-mode explicit" * ("not allowed" in details)
+                raise RequestError(f"Triton refused: {details}{hint}") from None
+            raise UnavailableError(f"Triton at {self._url} did not answer: {details}") from None
+
+
+def _tensor(value: Value) -> tuple[str, list[int], bytes]:
+    if isinstance(value, bool):
+        return "BOOL", [1, 1], bytes([value])
+    if isinstance(value, str):
+        data = value.encode()
+        return "BYTES", [1, 1], struct.pack("<I", len(data)) + data
+    return "INT32", [1, len(value), 2], b"".join(struct.pack("<ii", *span) for span in value)
