@@ -1,0 +1,134 @@
+"""The `thinksplit` command. The servers' modules are imported late, as they need an extra."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from thinksplit import explain
+from thinksplit.errors import SetupError, UnavailableError
+from thinksplit.launch import flags
+from thinksplit.launch.repository import check_settings, write_repository
+from thinksplit.launch.system import log_to_terminal
+
+log = logging.getLogger("thinksplit")
+
+_MODEL_HELP = "a model's name on the Hugging Face hub, or its folder"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    log_to_terminal(getattr(args, "uvicorn_log_level", "info"))
+    try:
+        args.run(args)
+    except (SetupError, UnavailableError) as error:
+        return _fail(str(error))
+    except ModuleNotFoundError as error:
+        return _fail(f'{error.name} is missing: run pip install ".[serve]" in the checkout')
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"thinksplit: {message}", file=sys.stderr)
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="thinksplit", description="Serve reasoning models on Triton, split correctly."
+    )
+    parser.add_argument("--version", action="version", version=version("thinksplit"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, add_arguments, run, summary in (
+        ("serve", _serve_arguments, _serve, "start Triton and the OpenAI frontend"),
+        ("init", _init_arguments, _init, "write a model repository for your own Triton"),
+        ("frontend", _frontend_arguments, _frontend, "start the frontend for a running Triton"),
+        ("explain", explain.add_arguments, explain.run, "show a model's family and a split"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        add_arguments(command)
+        command.set_defaults(run=run)
+    return parser
+
+
+def _serve_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL_HELP)
+    flags.add_model_flags(parser)
+    flags.add_default_flags(parser)
+    flags.add_frontend_flags(parser)
+    add = parser.add_argument_group("Triton").add_argument
+    add("--model-repository", type=Path, metavar="DIR", help="serve this in place of MODEL")
+    add("--enable-kserve-frontends", action="store_true", help="open Triton's ports on --host")
+    add("--kserve-http-port", type=flags.port, metavar="PORT", help="default: 8000, if free")
+    add("--kserve-grpc-port", type=flags.port, metavar="PORT", help="default: 8001, if free")
+    add("--metrics-port", type=flags.port, metavar="PORT", help="default: 8002, if free")
+    add("--model-control-mode", choices=("none", "explicit"), default="none")
+    add("--load-model", action="append", default=[], metavar="NAME", help="in explicit mode")
+    add("--tritonserver-log-verbose-level", type=flags.number(int, 0), default=0, metavar="N")
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from thinksplit.launch.serve import TritonOptions, serve
+
+    if bool(args.model) == bool(args.model_repository):
+        raise SetupError("give either MODEL or --model-repository")
+    if args.model_repository and (given := [n for n in flags.ENGINE_FLAGS if getattr(args, n)]):
+        raise SetupError(f"{given[0]} is stored in the repository: give it to `thinksplit init`")
+    if args.load_model and args.model_control_mode != "explicit":
+        raise SetupError("--load-model needs --model-control-mode explicit")
+    flags.check_stock_flags(args)
+    options = TritonOptions(
+        is_public=args.enable_kserve_frontends,
+        http_port=args.kserve_http_port,
+        grpc_port=args.kserve_grpc_port,
+        metrics_port=args.metrics_port,
+        control_mode=args.model_control_mode,
+        load_models=tuple(args.load_model),
+        verbose_level=args.tritonserver_log_verbose_level,
+    )
+    models = args.model_repository or flags.model_settings(args)
+    serve(models, flags.frontend_settings(args), options)
+
+
+def _init_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the model repository")
+    parser.add_argument("--name", default="", help="a prefix for the four models' names")
+    flags.add_model_flags(parser)
+    flags.add_default_flags(parser)
+
+
+def _init(args: argparse.Namespace) -> None:
+    settings = flags.model_settings(args)
+    check_settings(settings)
+    names = write_repository(settings, args.folder, args.name)
+    print(f"Wrote {', '.join(names.values())} to {args.folder}.")
+
+
+def _frontend_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--triton-url", default="127.0.0.1:8001", metavar="HOST:PORT", help="its gRPC port")
+    add("--metrics-url", metavar="HOST:PORT", help="default: port 8002 of Triton's host")
+    flags.add_default_flags(parser)
+    flags.add_frontend_flags(parser)
+
+
+def _frontend(args: argparse.Namespace) -> None:
+    from thinksplit.frontend.server import run_frontend
+    from thinksplit.launch.serve import announce_once
+
+    flags.check_stock_flags(args)
+    triton_url = args.triton_url.rpartition("://")[2].rstrip("/")
+    settings = replace(
+        flags.frontend_settings(args),
+        triton_url=triton_url,
+        metrics_url=args.metrics_url or f"{triton_url.rpartition(':')[0]}:8002",
+    )
+    if settings.api_keys and not settings.triton_key:
+        log.warning("the API key does not guard Triton's own ports: see --triton-key")
+    run_frontend(settings, announce_once(settings))

@@ -1,0 +1,1 @@
+"""Writing a model repository, and starting and stopping the processes that serve it."""

@@ -1,0 +1,166 @@
+"""`thinksplit serve`: Triton and the frontend, which start and stop together."""
+
+import json
+import logging
+import secrets
+import shlex
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from thinksplit.engines.choice import choose_engine
+from thinksplit.errors import SetupError
+from thinksplit.frontend.app import Frontend
+from thinksplit.frontend.server import run_frontend
+from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.triton import KEY_HEADER
+from thinksplit.launch.install import triton_command
+from thinksplit.launch.repository import check_settings, write_repository
+from thinksplit.launch.system import bind, choose_port, local_address
+from thinksplit.launch.triton import TritonProcess
+from thinksplit.steps.settings import Settings
+
+log = logging.getLogger("thinksplit")
+
+_UNHEALTHY_SECONDS = 3
+_GUARDED = "metadata,inference,shared-memory,model-config,model-repository,statistics,trace,logging"
+
+
+@dataclass(frozen=True)
+class TritonOptions:
+    is_public: bool = False
+    """Whether its ports listen on the frontend's host. Otherwise they stay on loopback."""
+    http_port: int | None = None
+    grpc_port: int | None = None
+    metrics_port: int | None = None
+    control_mode: str = "none"
+    load_models: tuple[str, ...] = ()
+    verbose_level: int = 0
+
+
+def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOptions) -> None:
+    """Serve one model, or an existing repository, until a signal comes or a part fails."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the frontend takes over.
+    bind(settings.host, settings.port, "--openai-port").close()
+    flags, settings = _triton_flags(settings, options)
+    with tempfile.TemporaryDirectory(prefix="thinksplit-") as scratch:
+        command = triton_command(Path(scratch))
+        if isinstance(models, Settings):
+            repository = _prepare(models, Path(scratch) / "models")
+            if options.control_mode == "explicit" and not options.load_models:
+                flags.append("--load-model=*")
+        elif not (repository := models).is_dir():
+            raise SetupError(f"--model-repository: {models} is not a folder")
+        log.info("starting Triton")
+        flags.append(f"--model-repository={repository.resolve()}")
+        triton = TritonProcess(command, flags, options.verbose_level > 0)
+        is_healthy = False
+        try:
+            triton.wait_until_serving()
+            run_frontend(settings, _Supervisor(triton, announce_once(settings)))
+            is_healthy = True
+        finally:
+            triton.stop(is_healthy)
+
+
+def announce_once(settings: FrontendSettings) -> Callable[[Frontend], None]:
+    """A watcher that prints a request to try as soon as there is a model to answer it."""
+    is_announced = False
+
+    def announce(frontend: Frontend) -> None:
+        nonlocal is_announced
+        names = list(frontend.models.by_name())
+        if is_announced or not names or frontend.models.failure:
+            return
+        is_announced = True
+        url = f"http://{local_address(settings.host, settings.port)}/v1"
+        request = {"model": names[0], "messages": [{"role": "user", "content": "What is 17 * 23?"}]}
+        key = ' -H "Authorization: Bearer $THINKSPLIT_API_KEY"' if settings.api_keys else ""
+        print(
+            f"\nServing {', '.join(names)} at {url}\n"
+            f"Triton's gRPC port is {settings.triton_url}. Try:\n\n"
+            f"  curl {url}/chat/completions -H 'Content-Type: application/json'{key} \\\n"
+            f"    -d {shlex.quote(json.dumps(request))}\n",
+            flush=True,
+        )
+
+    return announce
+
+
+class _Supervisor:
+    """Triton restarts nothing that died, so `serve` exits and leaves that to what started it."""
+
+    def __init__(self, triton: TritonProcess, announce: Callable[[Frontend], None]) -> None:
+        self._triton = triton
+        self._announce = announce
+        self._healthy_at = self._looked_at = time.monotonic()
+        self._had_dead_step = False
+
+    def __call__(self, frontend: Frontend) -> str | None:
+        self._announce(frontend)
+        now = time.monotonic()
+        if not frontend.models.failure:
+            self._healthy_at = now
+        elif now - self._healthy_at > _UNHEALTHY_SECONDS:
+            return frontend.models.failure
+        if now - self._looked_at > 1:
+            self._looked_at = now
+            # Twice in a row: a step that is being unloaded is a zombie for a moment too.
+            was_dead, self._had_dead_step = self._had_dead_step, self._triton.has_dead_step()
+            if was_dead and self._had_dead_step:
+                return "the process of one of the ensemble's steps has died"
+        return self._triton.failure()
+
+
+def _prepare(settings: Settings, repository: Path) -> Path:
+    settings = msgspec.structs.replace(settings, engine=choose_engine(settings.engine))
+    folder = check_settings(settings)
+    log.info("the engine is %s", settings.engine)
+    # With the folder named, no step has to ask the hub again.
+    write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)
+    return repository
+
+
+def _triton_flags(
+    settings: FrontendSettings, options: TritonOptions
+) -> tuple[list[str], FrontendSettings]:
+    """Triton's flags, and the frontend's settings with the way to reach it."""
+    host = settings.host if options.is_public else "127.0.0.1"
+    metrics_host = "127.0.0.1" if "metrics" in settings.restricted else host
+    taken = [settings.port, options.http_port, options.grpc_port, options.metrics_port]
+
+    def port(given: int | None, usual: int, flag: str) -> int:
+        if given and taken.count(given) > 1:
+            raise SetupError(f"{flag} {given}: another of the ports has the same number")
+        return choose_port(host, given, 0 if usual in taken else usual, flag)
+
+    grpc_port = port(options.grpc_port, 8001, "--kserve-grpc-port")
+    metrics_port = port(options.metrics_port, 8002, "--metrics-port")
+    flags = [
+        f"--http-address={host}",
+        f"--http-port={port(options.http_port, 8000, '--kserve-http-port')}",
+        f"--grpc-address={f'[{host}]' if ':' in host else host}",
+        f"--grpc-port={grpc_port}",
+        f"--metrics-address={metrics_host}",
+        f"--metrics-port={metrics_port}",
+        f"--model-control-mode={options.control_mode}",
+        f"--log-verbose={options.verbose_level}",
+        *(f"--load-model={name}" for name in options.load_models),
+    ]
+    key = settings.triton_key
+    if settings.api_keys or settings.restricted.keys() & {"inference", "model-repository"}:
+        key = key or secrets.token_hex(16)  # An open port beside the frontend would undo its keys.
+    if key:
+        flags.append(f"--grpc-restricted-protocol={_GUARDED}:{KEY_HEADER}={key}")
+        flags.append(f"--http-restricted-api={_GUARDED}:{KEY_HEADER}={key}")
+    return flags, replace(
+        settings,
+        triton_url=local_address(host, grpc_port),
+        triton_key=key,
+        metrics_url=local_address(metrics_host, metrics_port),
+    )

@@ -1,0 +1,58 @@
+"""Ports, child processes and the terminal."""
+
+import ctypes
+import logging
+import signal
+import socket
+import sys
+
+from thinksplit.errors import SetupError
+
+_PR_SET_PDEATHSIG = 1
+
+
+def bind(host: str, port: int, flag: str, *, shared: bool = False) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, reuse_port=shared, backlog=2048)
+    except (OSError, OverflowError) as error:
+        cause = (getattr(error, "strerror", None) or str(error)).partition(" (while")[0]
+        raise SetupError(
+            f"cannot listen on {address(host, port)}: {cause}; change {flag} or --host"
+        ) from None
+
+
+def choose_port(host: str, given: int | None, usual: int, flag: str) -> int:
+    """A port that was asked for must be free. Otherwise any will do if the usual one is taken."""
+    try:
+        listener = bind(host, usual if given is None else given, flag)
+    except SetupError:
+        if given is not None:
+            raise
+        listener = bind(host, 0, flag)
+    with listener:
+        return int(listener.getsockname()[1])
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def local_address(host: str, port: int) -> str:
+    """Where this machine reaches a server that listens on `host`."""
+    return address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+
+
+def end_with_parent() -> None:
+    """Have the kernel signal this process when its parent dies, even by SIGKILL."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def log_to_terminal(level: str = "info") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    log = logging.getLogger("thinksplit")
+    log.handlers = [handler]
+    log.setLevel("DEBUG" if level == "trace" else level.upper())
+    log.propagate = False
