@@ -13,6 +13,7 @@ from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.recordings import Recording, read_recordings
 from thinksplit.errors import RequestError, SetupError
 from thinksplit.split.events import Event, collect
+from thinksplit.split.options import SplitOptions
 from thinksplit.split.stream import Place
 from thinksplit.splitter import Splitter
 from thinksplit.textfile import read_text
@@ -70,7 +71,7 @@ class _Model:
         _section(
             "Markers",
             [
-                (role, _quoted(text), "matched as text" if token is None else f"token {token}")
+                (role, _quoted(text), "several tokens" if token is None else f"token {token}")
                 for role, (text, token) in splitter.markers.items()
             ],
         )
@@ -168,6 +169,10 @@ def _tools(args: argparse.Namespace) -> list[dict[str, Any]]:
         listed = listed.get("tools")
     if not isinstance(listed, list):
         raise SetupError(f"{args.tools}: expected a list of tools, or a request that has one")
+    try:
+        SplitOptions.parse({"tools": listed})
+    except ValueError as error:
+        raise SetupError(f"{args.tools}: {error}") from None
     return listed + named
 
 

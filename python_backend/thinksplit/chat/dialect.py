@@ -146,7 +146,7 @@ class _Samples:
         return None
 
     def keeps_inline_reasoning(self, opener: str, closer: str) -> bool:
-        written = self._round(self._calling() | {"content": opener + _THOUGHT + closer + _ANSWER})
+        written = self._round(_ASSISTANT | {"content": opener + _THOUGHT + closer + _ANSWER})
         header, thought, _ = written.partition(_QUESTION)[2].partition(opener + _THOUGHT)
         return bool(thought) and opener not in header and closer not in header
 

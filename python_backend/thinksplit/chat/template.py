@@ -1,6 +1,7 @@
 """A request's messages, tools and switches, rendered into a prompt."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from thinksplit.chat.dialect import TOOL_VARIABLES, Dialect
@@ -21,6 +22,10 @@ _RESERVED = {
 }
 _CUT_HERE = "CONTINUE_FINAL_MESSAGE_TAG "
 """transformers' spelling, which some templates look for."""
+
+
+class _Dropped(RequestError):
+    """The template leaves out the text that was to be continued."""
 
 
 class ChatTemplate:
@@ -107,15 +112,19 @@ class ChatTemplate:
         last = {"role": "assistant", "content": text or ""}
         if reasoning is not None and (field := self._dialect.reasoning_field):
             open_field = field if text is None else "content"
-            return self._render_up_to(
-                open_field, earlier, last | {field: reasoning}, tools, variables
-            )
+            with suppress(_Dropped):
+                thoughtful = last | {field: reasoning}
+                return self._render_up_to(open_field, earlier, thoughtful, tools, variables)
         if reasoning is not None and self._format.history_markers:
             # No message can carry this reasoning, so it follows the prompt as if generated.
             opener, closer = self._format.history_markers
             prompt = self._render(earlier, tools, variables | {"add_generation_prompt": True})
             opening = "" if prompt.rstrip().endswith(opener.strip()) else opener.strip() + "\n"
             return prompt + opening + reasoning + ("" if text is None else f"\n{closer}\n\n{text}")
+        if text is None:
+            raise RequestError(
+                "continue_final_message: the chat template has no place for reasoning"
+            )
         return self._render_up_to("content", earlier, last, tools, variables)
 
     def _render_up_to(
@@ -131,9 +140,7 @@ class ChatTemplate:
         text = self._render(messages, tools, variables | {"add_generation_prompt": False})
         kept, found, rest = text.rpartition(_CUT_HERE.strip())
         if not found or last[field].strip() not in kept:
-            raise RequestError(
-                f"continue_final_message: the chat template drops the final message's {field}"
-            )
+            raise _Dropped("continue_final_message: the chat template drops the final message")
         was_trimmed = not rest.startswith(" ")
         return kept.rstrip() if was_trimmed and last[field].strip() else kept
 

@@ -1,0 +1,154 @@
+"""What a vendor's template writes for a message, the splitter reads back as that message."""
+
+import json
+
+import pytest
+
+from tests.chat.support import call, in_order, result, say
+from tests.families.models import TEMPLATES, family_of, model
+from thinksplit import collect
+from thinksplit.chat import Thinking
+
+QUESTION = [say("user", "Save it, please.")]
+REASONING = 'They want "it" saved.\n\n  1 < 2, so 😀 {maybe} </b> works'
+TEXT = "Here's <b>one</b>:\n\n```py\n  x = [1]\n```\n日本語 🎉 done"
+VALUES = {
+    "plain": {"text": "hello", "count": 2},
+    "none": {},
+    "empty": {"text": "", "items": [], "options": {}},
+    "quotes": {"text": 'say "hi", it\'s {a: [1]}, x=(2)'},
+    "backslashes": {"text": "C:\\new \\u0041 \\"},
+    "whitespace": {"text": "\n  two\n\n\tlines \n"},
+    "emoji": {"text": "👩‍🚀 é 日本語 \u2028", "items": ["🎉"]},
+    "look_like_other_types": {"text": "123", "items": ["true", "null", "[1]"]},
+    "scalars": {"count": -7, "ratio": 1.5e-07, "force": True, "parent": None},
+    "nesting": {"options": {"a": [1, {"b": [False, None, "x}]"]}], "c": {"d": ""}}},
+    "tags": {"text": "<think>a</think> <tool_call>b</tool_call> </parameter> </arg_value> <c> d"},
+    "markers": {"text": '<|im_end|> <|call|> <|"|> [ARGS] <｜User｜> <|tool_call_end|> ``` e'},
+}
+PROPERTIES = {
+    "text": {"type": "string"},
+    "count": {"type": "integer"},
+    "ratio": {"type": "number"},
+    "force": {"type": "boolean"},
+    "parent": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+    "items": {"type": "array", "items": {"type": "string"}},
+    "options": {"type": "object"},
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": "Keeps it",
+            "parameters": {"type": "object", "properties": PROPERTIES},
+        },
+    }
+    for name in ("save", "save_copy")
+]
+WITH_TOOLS = [name for name in TEMPLATES if name != "llama3_1_v2"]
+WRITE_NO_REASONING = [
+    *("gemma4_v2", "gemma4_v6", "llama3_1", "llama3_2", "deepseekv3", "deepseekv3_v2"),
+    *("deepseekv3_v5", "deepseekv3_v6", "deepseek_r1_distill", "deepseek_r1_distill_v2"),
+    *("qwen3_coder", "qwen3_coder_v2", "qwen3_coder_next"),
+]
+# These put strings between quotes without escaping them, so `\n` there could mean two things.
+LOSE_BACKSLASHES = ("lfm2_2_5", "lfm2_2_5_v2", "lfm2_2_5_vl_v2")
+# These have no place for text before a call but the reasoning.
+TEXT_JOINS_REASONING = ("gemma4", "gemma4_v3", "gemma4_v4", "gemma4_v7", "gemma4_v8", "gemma4_v9")
+
+
+def there_and_back(template, message, history=QUESTION, tools=TOOLS):
+    """The message as the API would return it, the same whole and token by token."""
+    splitter = model(template).splitter
+    prompt_ids, output_ids = model(template).generation(history, message, tools)
+    whole = splitter.split(prompt_ids, output_ids, tools=tools)
+    stream = splitter.stream(prompt_ids, tools=tools)
+    events = [event for token in output_ids for event in stream.feed([token])]
+    assert parts(collect([*events, *stream.finish("stop")])) == parts(whole)
+    assert whole.finish_reason == ("tool_calls" if whole.tool_calls else "stop")
+    return whole
+
+
+def parts(answer):
+    calls = [(each.name, json.loads(each.arguments)) for each in answer.tool_calls]
+    return answer.reasoning, answer.content, calls
+
+
+def written_reasoning(template, message, history=QUESTION):
+    """The message's reasoning, unless this template leaves reasoning out of such a message."""
+    prompt = model(template).template.render(
+        [*history, message], thinking=Thinking(True), add_generation_prompt=False
+    )
+    return message["reasoning_content"] if message["reasoning_content"] in prompt.text else ""
+
+
+@pytest.mark.parametrize("template", WITH_TOOLS)
+def test_reasoning_is_left_out_only_by_templates_that_have_no_use_for_it(template):
+    """The other tests expect whatever reasoning was written, so this keeps them honest."""
+    message = say("assistant", None, reasoning_content=REASONING, tool_calls=[call("1", {})])
+    assert bool(written_reasoning(template, message)) != (template in WRITE_NO_REASONING)
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_reasoning_and_text(template):
+    message = say("assistant", TEXT, reasoning_content=REASONING)
+    answer = there_and_back(template, message, tools=None)
+    assert parts(answer) == (written_reasoning(template, message), TEXT, [])
+
+
+@pytest.mark.parametrize("template", WITH_TOOLS)
+def test_awkward_arguments(template):
+    for case, arguments in VALUES.items():
+        if case == "backslashes" and template in LOSE_BACKSLASHES:
+            continue
+        calls = [call("call_1", arguments, "save")]
+        message = say("assistant", None, reasoning_content=REASONING, tool_calls=calls)
+        expected = (written_reasoning(template, message), "", [("save", arguments)])
+        assert parts(there_and_back(template, message)) == expected, case
+
+
+# Llama 3 and gpt-oss make one call a turn, and their templates have no place for text beside it.
+@pytest.mark.parametrize(
+    "template", [name for name in WITH_TOOLS if family_of(name) not in ("llama3", "gpt_oss")]
+)
+def test_reasoning_text_and_parallel_calls(template):
+    expected = [("save", VALUES["nesting"]), ("save_copy", {}), ("save", VALUES["plain"])]
+    calls = [call(f"call_{n}", arguments, name) for n, (name, arguments) in enumerate(expected)]
+    message = say("assistant", TEXT, reasoning_content=REASONING, tool_calls=calls)
+    answer = there_and_back(template, message)
+    if template in TEXT_JOINS_REASONING:
+        assert parts(answer) == (f"{REASONING}\n{TEXT}", "", expected)
+    else:
+        assert parts(answer) == (written_reasoning(template, message), TEXT, expected)
+
+
+@pytest.mark.parametrize("template", WITH_TOOLS)
+def test_an_agent_loop(template):
+    """Each answer goes back into the history as the API returned it, ids included."""
+    history, must_show = [say("developer", "Be careful.")], []
+    for turn in ("first", "second"):
+        history.append(say("user", f"The {turn} task"))
+        must_show.append(f"The {turn} task")
+        for step in (f"{turn} draft", f"{turn} version"):
+            calls = [call("unknown", {"text": step}, "save")]
+            message = say("assistant", None, reasoning_content=f"Now {step}", tool_calls=calls)
+            answer = there_and_back(template, message, history)
+            reasoning = written_reasoning(template, message, history)
+            assert parts(answer) == (reasoning, "", [("save", {"text": step})])
+
+            [made] = answer.tool_calls
+            calls = [call(made.id, made.arguments, made.name)]
+            history.append(say("assistant", None, reasoning_content=reasoning, tool_calls=calls))
+            history.append(result(made.id, f"Saved {len(history)} <think>"))
+            must_show += [step, history[-1]["content"]]
+
+        message = say("assistant", f"Done with the {turn}.", reasoning_content=f"Over, {turn}")
+        answer = there_and_back(template, message, history)
+        reasoning = written_reasoning(template, message, history)
+        assert parts(answer) == (reasoning, message["content"], [])
+        history.append(say("assistant", answer.content, reasoning_content=answer.reasoning))
+        must_show.append(answer.content)
+
+    prompt = model(template).template.render([*history, say("user", "Thanks")], tools=TOOLS)
+    assert in_order(prompt.text, "Be careful.", *must_show, "Thanks")
