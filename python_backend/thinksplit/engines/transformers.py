@@ -6,6 +6,7 @@ runs ahead of its consumer.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,9 @@ class TransformersEngine:
     def __init__(self, setup: EngineSetup) -> None:
         options = read_options("transformers", LocalOptions, setup.options)
         context_length = options.context_length or setup.checkpoint.context_length
+        # PyTorch reads this on import. Its threads otherwise spin while they wait for each other,
+        # which made tokens seven times slower on a machine with other work.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         try:
             from thinksplit.engines.grammars import grammar_of
             from thinksplit.engines.local.decoding import Decoder

@@ -20,12 +20,15 @@ _GREEDY_BELOW = 1e-5
 
 def effective(sampling: Sampling) -> Sampling:
     """Without the settings that cannot change the output, so that none is refused in vain."""
+    neutral = Sampling()
+    fields = msgspec.structs.asdict(sampling)
+    moot = {name for name, value in fields.items() if value == getattr(neutral, name)}
+    if sampling.ignore_eos:
+        moot.add("min_tokens")
     if sampling.temperature < _GREEDY_BELOW or sampling.top_p == 0 or sampling.top_k == 1:
-        # The one spelling of greedy that every sampler takes.
-        sampling = msgspec.structs.replace(
-            sampling, temperature=1.0, top_p=1.0, top_k=1, min_p=0.0, seed=None
-        )
-    return msgspec.structs.replace(sampling, min_tokens=0) if sampling.ignore_eos else sampling
+        fields["top_k"] = 1  # The one spelling of greedy that every sampler takes.
+        moot = moot - {"top_k"} | {"temperature", "top_p", "min_p", "seed"}
+    return Sampling(**{name: value for name, value in fields.items() if name not in moot})
 
 
 def seed_for(generation: Generation) -> int:

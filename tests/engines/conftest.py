@@ -1,0 +1,28 @@
+import sys
+
+import pytest
+
+from tests.engines import inflight
+from tests.engines.rigs import DOUBLES, scripted_model
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    return scripted_model(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture
+def double(monkeypatch):
+    """The stand-in for the `tensorrt_llm` package, importable only during this test."""
+    monkeypatch.syspath_prepend(DOUBLES)
+    import tensorrt_llm
+
+    yield tensorrt_llm
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tensorrt_llm"]:
+        del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def relay_triton(tmp_path_factory):
+    with inflight.running(tmp_path_factory.mktemp("relay")) as triton:
+        yield triton

@@ -1,0 +1,46 @@
+"""Models and engines for the tests."""
+
+import asyncio
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+from tests import assets
+from tests.engines.contract import SCRIPTS, Rig
+from thinksplit.checkpoint import Checkpoint
+from thinksplit.engines.base import EngineSetup
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DOUBLES = Path(__file__).parent / "doubles"
+PATIENCE_SECONDS = 60
+
+open_checkpoint = cache(Checkpoint.open)
+
+
+def scripted_model(folder, scripts=SCRIPTS, source=None, **config):
+    """A real tokenizer, and scripts that the stand-ins and the replay engine can both play."""
+    shutil.copytree(source or assets.vocabulary("smollm2"), folder, dirs_exist_ok=True)
+    config = {"vocab_size": 49152, "max_position_embeddings": 100_000} | config
+    (folder / "config.json").write_text(json.dumps(config))
+    lines = (json.dumps({"match": match, "text": text}) for match, text in scripts.items())
+    (folder / "scripts.jsonl").write_text("\n".join(lines))
+    return folder
+
+
+def setup_for(model, end_ids=None, **options):
+    checkpoint = open_checkpoint(str(model))
+    return EngineSetup(str(model), checkpoint, end_ids or checkpoint.eos_ids, options)
+
+
+async def drive(engine_class, setup, scenario):
+    """Build an engine on this loop, give it to `scenario` as a `Rig`, and close it."""
+    engine = engine_class(setup)
+    try:
+        return await asyncio.wait_for(scenario(Rig(engine, setup)), PATIENCE_SECONDS)
+    finally:
+        engine.close()
+
+
+def run(engine_class, setup, scenario):
+    return asyncio.run(drive(engine_class, setup, scenario))

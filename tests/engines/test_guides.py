@@ -1,0 +1,57 @@
+"""Guides are refused before they can hang or crash a grammar compiler."""
+
+import json
+
+import pytest
+
+from thinksplit.engines.base import Guide
+from thinksplit.engines.grammars import grammar_of
+from thinksplit.errors import RequestError
+
+
+def schema(value):
+    return Guide("json_schema", json.dumps(value))
+
+
+def chain(length, holder):
+    links = {f"{n}": {"$ref": f"#/{holder}/{n + 1}"} for n in range(length)}
+    return schema({"$ref": f"#/{holder}/0", holder: links | {f"{length}": {}}})
+
+
+REFUSED = {
+    "Expecting": Guide("json_schema", "{"),
+    "not a JSON object": schema([]),
+    "recursion": Guide("json_schema", "[" * 90_000),
+    "Invalid type": schema({"type": "text"}),
+    "uniqueItems": schema({"type": "array", "uniqueItems": True}),
+    "does not exist": schema({"$ref": "#/$defs/absent"}),
+    "outside the schema": schema({"properties": {"a": {"$ref": "other.json"}}}),
+    "too many": chain(2500, "$defs"),
+    "nested too deeply": chain(2500, "default"),
+    "maxItems": schema({"type": "array", "maxItems": 10**9}),
+    "3000 properties": schema({"properties": {f"{n}": {} for n in range(3001)}}),
+    "characters": Guide("regex", "a" * 100_001),
+    "regex": Guide("regex", "("),
+    "Expected": Guide("ebnf_grammar", "root ::= ("),
+    "rules and groups": Guide("ebnf_grammar", "root ::= " + '("a")' * 600),
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_a_bad_guide_is_refused_in_one_short_line(reason):
+    with pytest.raises(RequestError, match=reason) as refusal:
+        grammar_of(REFUSED[reason])
+    assert "\n" not in str(refusal.value)
+    assert len(str(refusal.value)) < 400
+
+
+@pytest.mark.parametrize(
+    "guide",
+    [
+        schema({"type": "object", "properties": {"children": {"items": {"$ref": "#"}}}}),
+        schema({"type": "object", "properties": {"$ref": {"type": "string"}}}),
+        chain(50, "$defs"),
+    ],
+)
+def test_recursion_and_look_alikes_are_taken(guide):
+    assert grammar_of(guide)
