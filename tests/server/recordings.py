@@ -26,14 +26,19 @@ def qwen3(opener):
         return f"{opener}{thought}\n</think>\n\n{answer}<|im_end|>"
 
     patch = '<tool_call>\n{"name": "apply_patch", "arguments": {"input": "a\\nb"}}\n</tool_call>'
+    in_namespace = (CALL % "Oban").replace("tide_times", "harbour__tide_times")
     return [
         # Reasoning from the history is in the prompt only if the frontend handed it back.
         {"match": "Ask the table.\n</think>", "text": turn("It says 06:10.", "At 06:10.")},
+        {"match": '"arguments": {"input": "a\\nb"}', "text": turn("It applied.", "Patched.")},
+        {"match": '"harbour__tide_times", "arguments"', "text": turn("It says.", "High at 06:10.")},
+        {"match": "High water at Oban", "text": turn("Why did I ask?", "Oban has 06:10.")},
         {"match": "[call]", "text": turn("Ask the table.", CALL % "Oban")},
         {
             "match": "[calls]",
             "text": turn("Two ports.", f"Checking.\n{CALL % 'Oban'}\n{CALL % 'Wick'}"),
         },
+        {"match": "[harbour]", "text": turn("Ask the harbour.", in_namespace)},
         {"match": "[patch]", "text": turn("Edit it.", patch)},
         {"match": "[broken call]", "text": turn("Ask.", (CALL % "Oban").replace('"}}', ""))},
         {"match": "[json]", "text": turn(THOUGHT, '{"port": "Oban"}')},

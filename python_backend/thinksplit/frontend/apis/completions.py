@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from thinksplit.chat import ChatTemplate, Prompt
 from thinksplit.errors import RequestError
@@ -29,6 +29,13 @@ class CompletionRequest(ApiRequest):
     logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
     response_format: ResponseFormat = ResponseFormat()
     stream_options: StreamOptions = StreamOptions()
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _refuse_token_ids(cls, given: object) -> object:
+        if isinstance(given, list) and any(isinstance(each, int | list) for each in given):
+            raise ValueError("token ids are not supported: send text")
+        return given
 
     @property
     def prompts(self) -> list[str]:

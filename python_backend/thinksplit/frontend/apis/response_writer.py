@@ -1,22 +1,14 @@
 """Events as the items of a response. The whole response is the one that its stream ends with."""
 
-import json
 import time
 import uuid
-from typing import NamedTuple
 
 from thinksplit.frontend.apis.fields import Json
+from thinksplit.frontend.apis.response_tools import OfferedTool, free_text
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Usage, data_line
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 from thinksplit.steps.messages import Update
-
-
-class OfferedTool(NamedTuple):
-    name: str
-    namespace: str = ""
-    is_custom: bool = False
-
 
 _TEXT_EVENTS = {
     "reasoning": "reasoning_text",
@@ -35,6 +27,7 @@ class ResponseWriter:
             "id": self.id,
             "object": "response",
             "created_at": int(time.time()),
+            "completed_at": None,
             "status": "in_progress",
             "output": self._output,
             "error": None,
@@ -103,11 +96,11 @@ class ResponseWriter:
             self._emit_of_item("content_part.added", part=self._part(""))
 
     def _open_call(self, call: CallStart) -> None:
-        tool = self._tools.get(call.name, OfferedTool(call.name))
-        item = {"call_id": call.id, "name": tool.name}
-        if tool.namespace:
-            item["namespace"] = tool.namespace
-        if tool.is_custom:
+        item = {"call_id": call.id, "name": call.name}
+        offered = self._tools.get(call.name)  # A model may make a name up.
+        if offered and offered.namespace:
+            item |= {"name": offered.tool.name, "namespace": offered.namespace}
+        if offered and offered.tool.type == "custom":
             self._open({"type": "custom_tool_call", "id": _new_id("ctc"), "input": ""} | item)
         else:
             self._open({"type": "function_call", "id": _new_id("fc"), "arguments": ""} | item)
@@ -121,11 +114,14 @@ class ResponseWriter:
         self._texts.append(text)
         kind = self._item["type"]
         if kind == "message":
-            self._emit_of_item("output_text.delta", delta=text, logprobs=self._unsent_logprobs)
-            self._logprobs += self._unsent_logprobs
-            self._unsent_logprobs = []
+            self._emit_of_item("output_text.delta", delta=text, logprobs=self._take_logprobs())
         elif kind != "custom_tool_call":  # Its input is known once its JSON is whole.
             self._emit_of_item(f"{_TEXT_EVENTS[kind]}.delta", delta=text)
+
+    def _take_logprobs(self) -> list[Json]:
+        taken, self._unsent_logprobs = self._unsent_logprobs, []
+        self._logprobs += taken
+        return taken
 
     def _close_item(self, status: str) -> None:
         if self._open_item is None:
@@ -136,10 +132,12 @@ class ResponseWriter:
             item["arguments"] = text
             self._emit_of_item(done, name=item["name"], arguments=text)
         elif item["type"] == "custom_tool_call":
-            item["input"] = _free_text(text)
+            item["input"] = free_text(text)
             self._emit_of_item("custom_tool_call_input.delta", delta=item["input"])
             self._emit_of_item(done, input=item["input"])
         else:
+            if item["type"] == "message":  # Its last tokens may have added no text.
+                self._take_logprobs()
             item["content"] = [part := self._part(text)]
             extra = {"logprobs": self._logprobs} if item["type"] == "message" else {}
             self._emit_of_item(done, text=text, **extra)
@@ -169,6 +167,8 @@ class ResponseWriter:
         }
         if status == "incomplete":
             self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+        else:
+            self._response["completed_at"] = int(time.time())
 
     def _emit_of_item(self, name: str, /, **fields: object) -> None:
         place = {"item_id": self._item["id"], "output_index": len(self._output)}
@@ -189,13 +189,3 @@ class ResponseWriter:
 
 def _new_id(prefix: str) -> str:
     return f"{prefix}_{uuid.uuid4().hex}"
-
-
-def _free_text(arguments: str) -> str:
-    """Arguments that are not the one string asked for are passed on as they are."""
-    try:
-        text = json.loads(arguments)["input"]
-        text.encode()
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return arguments
-    return str(text)

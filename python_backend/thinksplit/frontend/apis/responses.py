@@ -1,15 +1,21 @@
 """`/v1/responses`, without stored state: its items as a conversation."""
 
-import json
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from thinksplit.chat import ChatTemplate
-from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.common import ConversationRequest
-from thinksplit.frontend.apis.fields import Fields, Json, TextPart, guide_of, joined, without_nulls
-from thinksplit.frontend.apis.response_writer import OfferedTool, ResponseWriter
+from thinksplit.frontend.apis.fields import Fields, Json, TextPart, guide_of, joined
+from thinksplit.frontend.apis.response_tools import (
+    NamedChoice,
+    OfferedTool,
+    Tool,
+    flat_name,
+    free_text_arguments,
+    offered_tools,
+)
+from thinksplit.frontend.apis.response_writer import ResponseWriter
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
 
@@ -17,7 +23,6 @@ _STATELESS = "nothing is stored, so send the whole conversation as input"
 _LOGPROBS = "message.output_text.logprobs"
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
-_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 class Item(Fields):
@@ -31,6 +36,7 @@ class Item(Fields):
     arguments: str = ""
     input: str = ""
     output: str | list[TextPart] = ""
+    tools: list[Tool] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -38,7 +44,7 @@ class Item(Fields):
         kind = given.get("type") if isinstance(given, dict) else None
         if kind == "item_reference":
             raise ValueError(f"item_reference is not supported: {_STATELESS}")
-        if kind not in (None, "message", "reasoning", *_CALLS, *_RESULTS):
+        if kind not in (None, "message", "reasoning", "additional_tools", *_CALLS, *_RESULTS):
             raise ValueError(f"an item of type {kind} is not supported")
         return given
 
@@ -52,50 +58,21 @@ class Item(Fields):
 
     def call(self) -> Json:
         is_custom = self.type == "custom_tool_call"
-        arguments = json.dumps({"input": self.input}) if is_custom else self.arguments
-        function = {"name": _flat_name(self.namespace, self.name), "arguments": arguments}
+        arguments = free_text_arguments(self.input) if is_custom else self.arguments
+        function = {"name": flat_name(self.namespace, self.name), "arguments": arguments}
         return {"id": self.call_id, "type": "function", "function": function}
-
-
-class Tool(Fields):
-    type: str
-    name: str = ""
-    description: str | None = None
-    parameters: Json | None = None
-    format: Json = {}
-    tools: list["Tool"] = []
-
-    @model_validator(mode="after")
-    def _refuse_hosted(self) -> "Tool":
-        if self.type not in ("function", "custom", "namespace"):
-            raise ValueError(f"the tool {self.type} is not supported: there are no hosted tools")
-        return self
-
-    def function(self, flat_name: str) -> Json:
-        """A custom tool takes free text, which models know only as one string argument."""
-        description, parameters = self.description, self.parameters
-        if self.type == "custom":
-            parameters = _FREE_TEXT
-            if grammar := self.format.get("definition"):
-                description = f"{description or ''}\n\nThe input follows this grammar:\n{grammar}"
-        function = {"name": flat_name, "description": description, "parameters": parameters}
-        return {"type": "function", "function": without_nulls(function)}
 
 
 class Format(Fields):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str | None = None
+    description: str | None = None
     definition: Json | None = Field(None, alias="schema")
     strict: bool | None = None
 
 
 class Text(Fields):
     format: Format = Format.model_validate({})
-
-
-class NamedChoice(Fields):
-    type: Literal["function", "custom"]
-    name: str
 
 
 class ResponsesRequest(ConversationRequest):
@@ -117,18 +94,14 @@ class ResponsesRequest(ConversationRequest):
     metadata: Json = {}
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
-        choice = self.tool_choice
+        choice, offered = self.tool_choice, self._offered_tools()
         wants_logprobs = self.top_logprobs or _LOGPROBS in self.include
         return self.conversation_job(
             template,
             settings,
             self._messages(),
-            tools=[tool.function(name) for name, (_, tool) in self._flat_tools().items()],
-            tool_choice=(
-                choice
-                if isinstance(choice, str)
-                else {"type": "function", "function": {"name": choice.name}}
-            ),
+            tools=[tool.function() for tool in offered.values()],
+            tool_choice=choice if isinstance(choice, str) else choice.among(offered),
             sampling={
                 "max_tokens": self.max_output_tokens,
                 "logprobs": self.top_logprobs if wants_logprobs else None,
@@ -148,39 +121,28 @@ class ResponsesRequest(ConversationRequest):
             "text": self.text.model_dump(by_alias=True, exclude_none=True),
             "tools": [tool.model_dump(exclude_unset=True) for tool in self.tools],
         }
-        offered = {
-            name: OfferedTool(tool.name, namespace, tool.type == "custom")
-            for name, (namespace, tool) in self._flat_tools().items()
-        }
-        return ResponseWriter(echoed, offered)
+        return ResponseWriter(echoed, self._offered_tools())
 
-    def _flat_tools(self) -> dict[str, tuple[str, Tool]]:
-        """By the name that the model sees, each with its namespace."""
-        flat: dict[str, tuple[str, Tool]] = {}
-        for entry in self.tools:
-            namespace, tools = (
-                (entry.name, entry.tools) if entry.type == "namespace" else ("", [entry])
-            )
-            for tool in tools:
-                if (name := _flat_name(namespace, tool.name)) in flat:
-                    raise RequestError(f"tools: two are named {name}")
-                flat[name] = (namespace, tool)
-        return flat
+    @property
+    def _items(self) -> list[Item]:
+        if isinstance(self.input, str):
+            return [Item(role="user", content=self.input)]
+        return self.input
+
+    def _offered_tools(self) -> dict[str, OfferedTool]:
+        return offered_tools([*self.tools, *(tool for item in self._items for tool in item.tools)])
 
     def _messages(self) -> list[Json]:
         messages: list[Json] = []
         if self.instructions:
             messages.append({"role": "system", "content": self.instructions})
-        items = (
-            [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
-        )
-        for item in items:
+        for item in self._items:
             if item.type in _RESULTS:
                 result = {"tool_call_id": item.call_id, "content": joined(item.output)}
                 messages.append({"role": "tool"} | result)
             elif item.type == "message" and item.role != "assistant":
                 messages.append({"role": item.role, "content": joined(item.content)})
-            else:
+            elif item.type != "additional_tools":
                 _add_to_turn(messages, item)
         return messages
 
@@ -198,7 +160,3 @@ def _add_to_turn(messages: list[Json], item: Item) -> None:
     else:
         field = "reasoning_content" if item.type == "reasoning" else "content"
         turn[field] = f"{turn[field]}\n{text}" if field in turn else text
-
-
-def _flat_name(namespace: str, name: str) -> str:
-    return f"{namespace}__{name}" if namespace else name

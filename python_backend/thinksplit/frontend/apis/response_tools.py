@@ -1,0 +1,105 @@
+"""The tools of the Responses API as plain functions, which are all that models know."""
+
+import json
+from typing import NamedTuple
+
+from pydantic import model_validator
+
+from thinksplit.errors import RequestError
+from thinksplit.frontend.apis.fields import Fields, Json, without_nulls
+
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+class Tool(Fields):
+    type: str
+    name: str = ""
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    format: Json = {}
+    tools: list["Tool"] = []
+
+    @model_validator(mode="after")
+    def _refuse_unusable(self) -> "Tool":
+        if self.type not in ("function", "custom", "namespace"):
+            # Codex offers its search unless it is told not to.
+            hint = ' (in Codex, set web_search = "disabled")' * (self.type == "web_search")
+            raise ValueError(
+                f"the tool {self.type} is not supported: "
+                f"only function, custom and namespace tools are{hint}"
+            )
+        if not self.name:
+            raise ValueError("a tool needs a name, beside its type")
+        if any(tool.type == "namespace" for tool in self.tools):
+            raise ValueError("a namespace cannot hold another namespace")
+        return self
+
+
+class OfferedTool(NamedTuple):
+    namespace: str
+    tool: Tool
+
+    def function(self) -> Json:
+        """A custom tool takes free text, which becomes its one string argument."""
+        description, parameters = self.tool.description, self.tool.parameters
+        if self.tool.type == "custom":
+            parameters = _FREE_TEXT
+            if grammar := self.tool.format.get("definition"):
+                description = f"{description or ''}\n\nThe input follows this grammar:\n{grammar}"
+        name = flat_name(self.namespace, self.tool.name)
+        function = {"name": name, "description": description, "parameters": parameters}
+        return {"type": "function", "function": without_nulls(function)}
+
+
+class NamedChoice(Fields):
+    type: str
+    name: str = ""
+
+    @model_validator(mode="after")
+    def _refuse_other_types(self) -> "NamedChoice":
+        if self.type not in ("function", "custom"):
+            raise ValueError(f"a choice of type {self.type} is not supported")
+        return self
+
+    def among(self, offered: dict[str, OfferedTool]) -> Json:
+        """A tool in a namespace goes by `namespace.name`, or by its name if no other has it."""
+        fitting = [
+            name
+            for name, (namespace, tool) in offered.items()
+            if self.name in (tool.name, f"{namespace}.{tool.name}")
+        ]
+        if len(fitting) > 1 and self.name not in offered:
+            raise RequestError(f"tool_choice: several namespaces have a tool named {self.name}")
+        name = fitting[0] if len(fitting) == 1 else self.name
+        return {"type": "function", "function": {"name": name}}
+
+
+def offered_tools(entries: list[Tool]) -> dict[str, OfferedTool]:
+    """By the name that the model sees."""
+    offered: dict[str, OfferedTool] = {}
+    for entry in entries:
+        namespace, tools = (entry.name, entry.tools) if entry.type == "namespace" else ("", [entry])
+        for tool in tools:
+            if (name := flat_name(namespace, tool.name)) in offered:
+                raise RequestError(f"tools: two are named {name}")
+            offered[name] = OfferedTool(namespace, tool)
+    return offered
+
+
+def flat_name(namespace: str, name: str) -> str:
+    return f"{namespace}__{name}" if namespace else name
+
+
+def free_text_arguments(text: str) -> str:
+    return json.dumps({"input": text}, ensure_ascii=False)
+
+
+def free_text(arguments: str) -> str:
+    """Arguments that are not the one string asked for are passed on as they are."""
+    try:
+        text = json.loads(arguments)["input"]
+        text.encode()
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return arguments
+    return str(text)
