@@ -53,7 +53,7 @@ class Model:
         added = self.tokenizer.get_added_tokens_decoder()
         ordinary = (id for id in range(self.tokenizer.get_vocab_size()) if id not in added)
         pieces = ((self.splitter.token_bytes(id), id) for id in ordinary)
-        self._byte_ids = {piece[0]: id for piece, id in pieces if len(piece) == 1}
+        self.byte_ids = {piece[0]: id for piece, id in pieces if len(piece) == 1}
 
     def encode(self, *pieces):
         """A string has its marker tokens recognised. `Plain` and bytes take one token a byte."""
@@ -61,7 +61,7 @@ class Model:
         for piece in pieces:
             if isinstance(piece, Plain | bytes):
                 data = piece if isinstance(piece, bytes) else piece.encode()
-                ids += [self._byte_ids[byte] for byte in data]
+                ids += [self.byte_ids[byte] for byte in data]
             else:
                 ids += self.tokenizer.encode(piece, add_special_tokens=False).ids
         return ids

@@ -18,8 +18,9 @@ class BlockMarkers:
         self.close_text = lexicon.mark(block.close) if block else ""
         self.close = terminals(self.close_text)
         label = block.label if block else ""
+        word, newline = lexicon.mark(label), label[len(label.rstrip()) :]
         # An empty block's label may lack its newline.
-        self.label = terminals(label, label.strip() and label.strip() + self.close_text)
+        self.label = terminals(word + newline, word and word + self.close_text)
 
 
 class Dialect:

@@ -27,6 +27,7 @@ class Drafts(Sink):
         self._reader = reader
         self._prose = prose
         self._calls = _DraftedCalls(tools)
+        self.is_holding = False
         self._held: Buffer | None = None
         self._reread_to = 0
         self._scanner = Scanner()
@@ -37,16 +38,13 @@ class Drafts(Sink):
             self._held.write(text)
         self._scanner.write(text)
         self.shortcut = self._scanner.find_shortcut()
+        self.is_holding = self._held is not None or self._scanner.is_holding
 
     def is_uneventful(self, text: str) -> bool:
         return self._scanner.is_uneventful(text)
 
     def end_prompt(self) -> None:
         self._scanner.end_prompt()
-
-    @property
-    def is_holding(self) -> bool:
-        return self._held is not None or bool(self._scanner.rest)
 
     def finish(self, turn_ended: bool) -> list[Draft]:
         """The drafts that are calls after all. All other text has then gone to reasoning."""

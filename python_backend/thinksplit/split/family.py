@@ -65,7 +65,7 @@ class Syntax(_Data, frozen=True, kw_only=True, tag_field="grammar"):
 
 
 class JsonSyntax(Syntax, frozen=True, kw_only=True, tag="json"):
-    """`{"name": ..., "arguments": {...}}`. The fields only shape forced calls: all forms are read."""
+    """`{"name": ..., "arguments": {...}}`. The fields shape only forced calls."""
 
     arguments_key: Literal["arguments", "parameters"] = "arguments"
     in_list: bool = False

@@ -17,8 +17,8 @@ from thinksplit.split.scanner import Reading, terminals
 from thinksplit.split.sinks import Sink
 from thinksplit.split.turn import Turn
 
-_WORD = re.compile(rf"[^\s<{CODES}]*")
-_RECIPIENT = terminals("to=")
+_WORD = re.compile(rf"[^\s<{{{CODES}]*")
+_RECIPIENT = "to="
 
 
 class _Markers:
@@ -30,6 +30,12 @@ class _Markers:
         self.ends = tuple(map(lexicon.mark, (END, *turn_ends)))
         self.body_ends = (*self.ends, self.start, self.channel)
         self.any = terminals(*self.body_ends, self.constrain, self.message)
+        self.words_after = {
+            self.start: terminals("assistant"),
+            self.channel: terminals("analysis", "commentary", "final"),
+            self.constrain: terminals("json"),
+        }
+        self.header_parts = terminals(*self.words_after, self.message, _RECIPIENT)
 
 
 _markers = lru_cache(maxsize=2)(_Markers)
@@ -42,9 +48,12 @@ class _Header:
     text: str = ""
     """What the model wrote in place of `<|message|>`: the start of the body."""
 
+    @property
+    def name(self) -> str:
+        return self.recipient.removeprefix("functions.") or self.recipient
+
 
 class HarmonyTurn(Turn):
-    @property
     def is_past_events(self) -> bool:
         return False  # Any message can be followed by more reasoning.
 
@@ -63,53 +72,49 @@ class HarmonyTurn(Turn):
         scanner, markers, header = self.scanner, self._markers, _Header()
         self.reading = Place.FRAMING
         scanner.mark()
-        is_framed = False
+        has_begun = False
         while True:
             space = yield from scanner.space()
-            found = yield from scanner.accept(markers.any)
-            if found == markers.message:
-                scanner.unmark()
-                return header
-            if found in markers.ends or scanner.is_over:
-                scanner.unmark()
-                if found and header.recipient:
-                    scanner.step_back(found)
-                return header if header.recipient and self._reads_calls else None
-            if found:
-                is_framed = True
+            found = yield from scanner.accept(markers.header_parts)
+            if found in markers.words_after:
                 yield from scanner.space()
-                if not (yield from scanner.sees(_RECIPIENT)):
-                    word = yield from scanner.take(_WORD)
-                    header.channel = word if found == markers.channel else header.channel
-            elif (yield from scanner.accept(_RECIPIENT)):
-                is_framed = True
+                word = yield from scanner.accept(markers.words_after[found])
+                header.channel = word if found == markers.channel else header.channel
+            elif found == _RECIPIENT:
                 header.recipient = yield from scanner.take(_WORD)
-                if scanner.is_over:
-                    return self._cut_in_name()
-            elif scanner.ending == "length" and scanner.ends_in(_RECIPIENT):
-                continue
-            else:
-                # One word before the next marker is a content type. Anything else is the body.
-                header.text = space
-                if is_framed and (yield from self._is_content_type(header)):
-                    continue
+                if scanner.is_over and not self._is_offered_whole(header):
+                    verbatim = scanner.unmark()
+                    return _Header(text=verbatim) if self._reads_calls else None
+            elif found == markers.message:
+                break
+            elif (end := (yield from scanner.sees(markers.any))) or self._is_cut_in_header():
+                if header.recipient:
+                    break
+                scanner.skip(end)
                 scanner.unmark()
-                return header
+                return None
+            elif not has_begun:
+                header.text = space
+                break
+            else:
+                # One word before the header's next part is a role or a content type.
+                word = yield from scanner.take(_WORD)
+                gap = yield from scanner.space()
+                is_cut = scanner.is_over and scanner.ending == "length"
+                if not (word and (is_cut or (yield from scanner.sees(markers.header_parts)))):
+                    header.text = space + word + gap
+                    break
+            has_begun = True
+        scanner.unmark()
+        return header
 
-    def _is_content_type(self, header: _Header) -> Reading[bool]:
+    def _is_offered_whole(self, header: _Header) -> bool:
+        return self.scanner.ending == "stop" and self.calls.schema(header.name) is not None
+
+    def _is_cut_in_header(self) -> bool:
         scanner = self.scanner
-        word = yield from scanner.take(_WORD)
-        header.text += word + (yield from scanner.space())
-        is_cut = scanner.is_over and scanner.ending == "length"
-        found = yield from scanner.sees(self._markers.any)
-        if word and (is_cut or (found and found not in self._markers.ends)):
-            header.text = ""
-            return True
-        return False
-
-    def _cut_in_name(self) -> _Header | None:
-        verbatim = self.scanner.unmark()
-        return _Header(text=verbatim) if self._reads_calls else None
+        is_cut = scanner.ending == "length" and scanner.ends_in(self._markers.header_parts)
+        return is_cut or scanner.is_over
 
     def _read_body(self, header: _Header) -> Reading[None]:
         text = self.scanner.generated(header.text)
@@ -125,7 +130,7 @@ class HarmonyTurn(Turn):
         self.progress.phase = Phase.ANSWER
         if header.recipient and self._reads_calls:
             self.reading = Place.CALL
-            self.calls.start(header.recipient.removeprefix("functions.") or header.recipient)
+            self.calls.start(header.name)
             self.scanner.unread(header.text)
             yield from self._read_arguments()
             self.calls.end(True)

@@ -41,8 +41,13 @@ class Lexicon:
         """The bytes of ordinary tokens."""
         for id in self.codes.keys() | self.end_ids:
             self.pieces.pop(id, None)
-        self.words = _words(self.pieces)
-        """Ordinary tokens of whole characters that end in no whitespace: the fast path's tokens."""
+        self.texts = _whole_texts(self.pieces)
+        """The text of ordinary tokens that hold whole characters."""
+        self.not_ending_in = {"": self.texts} | {
+            endings: {id: text for id, text in self.texts.items() if text[-1] not in endings}
+            for endings in ("\n", SPACE)
+        }
+        """The same, for each kind of whitespace that has to wait at a text's end."""
 
     def mark(self, marker: str) -> str:
         """A family's marker, as it appears in decoded text."""
@@ -50,9 +55,11 @@ class Lexicon:
 
     def spell(self, text: str) -> str:
         """Decoded text as the user sees it, with control tokens that turned out to be literal."""
-        if text.isascii() or text.isprintable():
-            return text
-        return _CODE.sub(self._spell_code, text)
+        try:
+            text.isascii() or text.encode()  # Much the quickest way to look for a surrogate.
+        except UnicodeEncodeError:
+            return _CODE.sub(self._spell_code, text)
+        return text
 
     def _spell_code(self, code: re.Match[str]) -> str:
         return self._text_of[code[0]]
@@ -75,6 +82,6 @@ def has_code(text: str) -> bool:
     return _CODE.search(text) is not None
 
 
-def _words(pieces: dict[int, bytes]) -> dict[int, str]:
+def _whole_texts(pieces: dict[int, bytes]) -> dict[int, str]:
     texts = ((id, piece.decode(errors="replace")) for id, piece in pieces.items())
-    return {id: text for id, text in texts if text[-1:] not in SPACE and "\ufffd" not in text}
+    return {id: text for id, text in texts if text and "\ufffd" not in text}

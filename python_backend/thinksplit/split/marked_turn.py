@@ -23,9 +23,8 @@ class MarkedTurn(Turn):
         if self._drafts:
             self._drafts.end_prompt()
 
-    @property
     def is_holding(self) -> bool:
-        return bool(self.scanner.rest) or (self._drafts is not None and self._drafts.is_holding)
+        return self.scanner.is_holding or (self._drafts is not None and self._drafts.is_holding)
 
     def _decide(self) -> Reading[Phase]:
         scanner, markers = self.scanner, self._dialect.reasoning

@@ -16,8 +16,9 @@ from thinksplit.split.progress import Place
 from thinksplit.split.sinks import Shortcut, Sink
 from thinksplit.split.stops import StopMatcher
 
-_AS_REASONING = Shortcut(frozenset(), Reasoning)
-_AS_CONTENT = Shortcut(frozenset(), Content)
+_AS_REASONING = Shortcut(Reasoning)
+_AS_CONTENT = Shortcut(Content)
+_UNSAID = Shortcut(lambda text: None)
 
 
 class Outbox:
@@ -56,12 +57,16 @@ class ReasoningOutlet(Sink):
 
     def write(self, text: str) -> None:
         outbox = self._outbox
-        if self.shortcut and not outbox.stopped:
-            outbox.events.append(self.shortcut.make(outbox.spell(text)))
-        elif outbox.in_prompt or self._format == "hidden":
-            pass
+        if outbox.in_prompt or outbox.stopped:
+            return
+        if self.shortcut:
+            if event := self.shortcut.make(outbox.spell(text)):
+                outbox.events.append(event)
+        elif self._format == "hidden":
+            self.shortcut = _UNSAID
         elif self._held is not None:
             self._held.append(text)
+            self.shortcut = Shortcut(self._held.append)
         else:
             self._send(text)
             self.shortcut = _AS_CONTENT if self._format == "inline" else _AS_REASONING
@@ -143,13 +148,13 @@ class CallOutlet(Calls):
         if not self._outbox.stopped and (self._allows_several or not self.count):
             spell = self._outbox.spell
             self._outbox.events.append(CallStart(self.count, id or self._new_id(), spell(name)))
-            self.shortcut = Shortcut(frozenset(), partial(CallArguments, self.count))
+            self.shortcut = Shortcut(partial(CallArguments, self.count))
             self.count += 1
 
     def write(self, text: str) -> None:
         self._outbox.place = Place.CALL
         if self.shortcut and text:
-            self._outbox.events.append(self.shortcut.make(self._outbox.spell(text)))
+            self._outbox.events.append(CallArguments(self.count - 1, self._outbox.spell(text)))
 
     def end(self, is_complete: bool) -> None:
         # A call that the prompt only begins is returned whole, or its JSON would have no start.

@@ -3,7 +3,7 @@
 from thinksplit.split.lexicon import SPACE
 from thinksplit.split.outlets import Outbox
 from thinksplit.split.progress import Place
-from thinksplit.split.sinks import Sink
+from thinksplit.split.sinks import Shortcut, Sink
 
 
 class Prose(Sink):
@@ -15,6 +15,7 @@ class Prose(Sink):
         """`holds` are the characters that something later could turn into framing."""
         self.has_text = False
         self.at_line_start = True
+        """Exact only where newlines are held, which they are wherever a call can follow."""
         self._outlet = outlet
         self._outbox = outbox
         self._place = place
@@ -22,28 +23,34 @@ class Prose(Sink):
         self._held: list[str] = []
         self._drops = ""
         self._separator = ""
+        self._onward: Shortcut | None = None
+        self._usual: Shortcut | None = None
 
     def write(self, text: str) -> None:
-        if self._drops:
+        if self._drops or self._separator:
             text = text.lstrip(self._drops)
+            if text:
+                text, self._drops, self._separator = self._separator + text, "", ""
         if not text:
             return
-        if self._drops or self._separator:
-            text, self._drops, self._separator = self._separator + text, "", ""
         self._outbox.place = self._place
         self.at_line_start = text[-1] == "\n"
         self.has_text = self.has_text or bool(text.strip(SPACE))
-        body = text.rstrip(self._holds)
-        if body and self._held:
-            self._outlet.write("".join(self._held) + body)
-            self._held.clear()
+        body, held, outlet = text.rstrip(self._holds), self._held, self._outlet
+        if body and held:
+            outlet.write("".join(held) + body)
+            held.clear()
         elif body:
-            self._outlet.write(body)
+            outlet.write(body)
         if len(body) < len(text):
-            self._held.append(text[len(body) :])
+            held.append(text[len(body) :])
+        if held or not self.has_text or outlet.shortcut is None:
             self.shortcut = None
-        else:
-            self.shortcut = None if self.at_line_start else self._outlet.shortcut
+            return
+        if outlet.shortcut is not self._onward:
+            self._onward = outlet.shortcut
+            self._usual = Shortcut(self._onward.make, self._onward.triggers, self._holds)
+        self.shortcut = self._usual
 
     def is_uneventful(self, text: str) -> bool:
         waiting = "".join(self._held) + self._separator

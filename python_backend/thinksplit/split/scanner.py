@@ -34,6 +34,11 @@ class Terminals:
         self.match_run = re.compile(self._run(whole, escape), re.DOTALL).match
         """Matches the text that is certain to come before any terminal."""
 
+    def without_start(self, text: str) -> str:
+        """The text, less the start of a terminal that it was cut off in."""
+        cuts = range(max(len(text) - self.longest, 0), len(text) + 1)
+        return text[: next(cut for cut in cuts if text[cut:] in self.starts)]
+
     def _run(self, whole: str, escape: str) -> str:
         if not self.initials:
             return ".*"
@@ -52,6 +57,8 @@ def terminals(*strings: str, escape: str = "") -> Terminals:
 class Scanner(Sink):
     def __init__(self) -> None:
         self.ending: Ending | None = None
+        self.is_holding = False
+        """Whether it holds text back, because a terminal may be starting."""
         self._reader: Reading[Any]
         self._text = ""
         self._at = 0
@@ -92,6 +99,11 @@ class Scanner(Sink):
         if self._marked is not None:
             self._marked.append(self._text[self._mark : self._at])
         self._text, self._at, self._mark = self._text[self._at :], 0, 0
+        self.is_holding = bool(self._text)
+
+    @property
+    def is_copying(self) -> bool:
+        return self._sink is not None
 
     def is_uneventful(self, text: str) -> bool:
         if self._sink is None or _end(self._terminals.match_run(text)) < len(text):

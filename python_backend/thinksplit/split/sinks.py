@@ -5,24 +5,27 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from thinksplit.split.events import Event
+from thinksplit.split.lexicon import has_code
 
 
 class Shortcut(NamedTuple):
-    """A promise: a word without any of `triggers` would become `make(word)`, and change nothing.
+    """A promise: writing a word would do nothing but `make(word)`, which gives its event if any.
 
-    A word is a token of whole characters that ends in no whitespace.
+    A word is the text of an ordinary token with none of `triggers` in it, and none of `endings`
+    at its end.
     """
 
-    triggers: frozenset[str]
-    make: Callable[[str], Event]
+    make: Callable[[str], Event | None]
+    triggers: frozenset[str] = frozenset()
+    endings: str = ""
 
     def unless(self, triggers: frozenset[str]) -> "Shortcut":
-        return Shortcut(_union(self.triggers, triggers), self.make)
+        return Shortcut(self.make, _union(self.triggers, triggers), self.endings)
 
 
 @lru_cache(maxsize=256)  # Live streams then share their sets.
 def _union(some: frozenset[str], others: frozenset[str]) -> frozenset[str]:
-    return some | others
+    return frozenset(character for character in some | others if not has_code(character))
 
 
 class Sink:

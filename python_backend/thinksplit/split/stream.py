@@ -26,8 +26,7 @@ Ids = Sequence[int] | Any
 
 _STARTS = {"auto": Phase.UNDECIDED, "reasoning": Phase.REASONING, "content": Phase.ANSWER}
 _NO_WORDS: dict[int, str] = {}
-_NO_SHORTCUT = Shortcut(frozenset(), Content)
-_SHORTEST_RUN, _LONGEST_RUN = 4, 2048
+_LONGEST_RUN = 2048
 
 
 class Stream:
@@ -41,30 +40,31 @@ class Stream:
         self._is_padded = dialect.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
         self._is_finished = False
         self._words = _NO_WORDS
-        self._triggers, self._make = _NO_SHORTCUT
+        self._make, self._triggers, _ = Shortcut(Content)
 
     def feed(self, ids: Ids) -> list[Event]:
         """The events that these tokens make certain."""
         if len(ids) == 1:
             word = self._words.get(ids[0])
-            if word and self._triggers.isdisjoint(word):
+            if word is not None and (not self._triggers or self._triggers.isdisjoint(word)):
                 self._progress.tokens += 1
-                return [self._make(word)]
+                make = self._make
+                event = make(word)
+                return [] if event is None else [event]
         if self._is_finished:
             raise ValueError("the stream is finished")
         if len(ids) == 1:
             self._read_token(ids[0])
-        elif len(ids):
-            self._read_tokens(ids.tolist() if hasattr(ids, "tolist") else ids)
         else:
-            return self._outbox.take()
-        shortcut = self._scanner.find_shortcut()
-        if shortcut is None or self._unfinished or self._outbox.place is not self._turn.reading:
+            self._read_tokens(ids if isinstance(ids, list) else [*map(int, ids)])
+        outbox, shortcut = self._outbox, self._scanner.find_shortcut()
+        # The fast path leaves `place` as it is, so it must be right already.
+        if shortcut is None or self._unfinished or outbox.place is not self._turn.reading:
             self._words = _NO_WORDS
         else:
-            self._words = self._lexicon.words
-            self._triggers, self._make = shortcut
-        return self._outbox.take()
+            self._make, self._triggers, endings = shortcut
+            self._words = self._lexicon.not_ending_in[endings]
+        return outbox.take()
 
     def finish(self, reason: Ending) -> list[Event]:
         """Release all that is held. `reason` is the engine's; the last event has the final one."""
@@ -101,7 +101,7 @@ class Stream:
         """Never decreases, so it waits for tokens that may yet prove to be a call."""
         progress = self._progress
         return progress.reasoning_tokens(
-            progress.settled if self._turn.is_holding else progress.tokens
+            progress.settled if self._turn.is_holding() else progress.tokens
         )
 
     @property
@@ -111,78 +111,66 @@ class Stream:
             return place
         if self._unfinished:
             return Place.REASONING if self.phase is Phase.REASONING else self._answer_place()
-        is_undecided = self._turn.is_holding or self._turn.reading is Place.CALL
+        is_undecided = self._turn.is_holding() or self._turn.reading is Place.CALL
         return self._turn.reading if is_undecided else Place.FRAMING
 
     def _answer_place(self) -> Place:
         return Place.CALL if self._turn.reading is Place.CALL else Place.CONTENT
 
     def _read_token(self, id: int) -> None:
-        lexicon, progress, outbox = self._lexicon, self._progress, self._outbox
+        lexicon, outbox = self._lexicon, self._outbox
         if outbox.stopped:
             outbox.place = Place.FRAMING
-            return
-        if (piece := lexicon.pieces.get(id)) is not None:
-            text, self._unfinished = self._decode(piece)
+        elif (text := lexicon.texts.get(id)) and not self._unfinished:
+            self._write(text, 1)
         elif id in lexicon.end_ids:
-            progress.count_end_token()
+            self._progress.count_end_token()
             outbox.place = Place.FRAMING
-            return
         elif code := lexicon.codes.get(id):
             text, self._unfinished = self._unfinished.decode(errors="replace") + code, b""
-        else:  # The tokenizer, too, decodes an id outside its vocabulary to nothing.
-            text = ""
-        outbox.place = None
-        self._write(text, 1)
+            self._write(text, 1)
+        else:  # An id outside the vocabulary has no bytes, as in the tokenizer's own decoding.
+            text, self._unfinished = _decode(self._unfinished + lexicon.pieces.get(id, b""))
+            self._write(text, 1)
 
-    def _read_tokens(self, ids: Sequence[int]) -> None:
-        # The last token goes by itself, for `place`.
-        pieces: list[Any] = [*map(self._lexicon.pieces.get, ids[:-1]), None]
-        start = 0
-        while start < len(ids):
-            end = pieces.index(None, start)
-            self._read_ordinary(ids, pieces, start, end)
-            self._read_token(ids[end])
-            start = end + 1
-
-    def _read_ordinary(self, ids: Sequence[int], pieces: list[bytes], start: int, end: int) -> None:
-        """Take as long runs as the machine allows, closing in on each token that matters."""
-        size = _LONGEST_RUN
-        while start < end and not self.stopped:
-            size = min(size, end - start)
-            if size < _SHORTEST_RUN:
-                for id in ids[start : start + size]:
-                    self._read_token(id)
-            elif not self._read_run(pieces[start : start + size]):
-                size //= 4
+    def _read_tokens(self, ids: list[int]) -> None:
+        """Take as long runs of ordinary tokens as the machine allows, and the rest one by one."""
+        start, size = 0, _LONGEST_RUN
+        pieces: list[Any] = [*map(self._lexicon.pieces.get, ids), None]
+        end = pieces.index(None)
+        while start < len(ids) and not self._outbox.stopped:
+            if start > end:
+                end = pieces.index(None, start)
+            length = min(size, end - start)
+            is_safe = self._turn.is_past_events()
+            if length < 2 or self._is_padded or not (is_safe or self._scanner.is_copying):
+                self._read_token(ids[start])
+                start, size = start + 1, max(size, 4)
                 continue
-            start += size
-            size = min(size * 2, _LONGEST_RUN)
-
-    def _read_run(self, pieces: list[bytes]) -> bool:
-        if self._is_padded or not (self._turn.is_past_events or self._scanner.is_uneventful("")):
-            return False
-        text, unfinished = self._decode(b"".join(pieces))
-        if not (self._turn.is_past_events or self._scanner.is_uneventful(text)):
-            return False
-        self._unfinished = unfinished
-        self._write(text, len(pieces))
-        return True
-
-    def _decode(self, data: bytes) -> tuple[str, bytes]:
-        data = self._unfinished + data
-        text, used = utf_8_decode(data, "replace", False)
-        return text, data[used:]
+            text, unfinished = _decode(self._unfinished + b"".join(pieces[start : start + length]))
+            if is_safe or self._scanner.is_uneventful(text):
+                self._unfinished = unfinished
+                self._write(text, length)
+                start, size = start + length, min(size * 4, _LONGEST_RUN)
+            else:  # Close in on the token that matters.
+                size = length // 4
 
     def _write(self, text: str, tokens: int) -> None:
         progress = self._progress
-        if not self._turn.is_holding:
+        if not self._turn.is_holding():
             progress.settled = progress.tokens
         progress.tokens += tokens
-        if text and self._is_padded:
+        self._outbox.place = None
+        if self._is_padded and text:
             text, self._is_padded = text.removeprefix(" "), False
         if text:
             self._scanner.write(text)
+
+
+def _decode(data: bytes) -> tuple[str, bytes]:
+    """The text, and the bytes of an unfinished last character."""
+    text, used = utf_8_decode(data, "replace", False)
+    return text, data[used:]
 
 
 def _start_turn(dialect: Dialect, options: SplitOptions, tail: str) -> Turn:

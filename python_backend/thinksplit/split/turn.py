@@ -50,12 +50,10 @@ class Turn:
         self._reasoning.end_prompt()
         self._content.end_prompt()
 
-    @property
     def is_holding(self) -> bool:
         """Whether text has arrived of which it is not known whether it is reasoning."""
-        return bool(self.scanner.rest)
+        return self.scanner.is_holding
 
-    @property
     def is_past_events(self) -> bool:
         """Whether no text at all could still end the stream or move the reasoning count."""
         return self.progress.phase is Phase.ANSWER and not self._options.stop

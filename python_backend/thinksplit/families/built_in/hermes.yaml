@@ -7,3 +7,4 @@ calls:
   - {grammar: json, open: "<tool_call>\n", close: "\n</tool_call>"}
 detect:
   - template: ["<|im_start|>", "<tool_call>", "<args-json-object>"]
+  - template: ["<|im_start|>", "<tool_call>", "<args-dict>"]

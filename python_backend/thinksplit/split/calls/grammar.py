@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from thinksplit.split.family import Syntax
-from thinksplit.split.lexicon import CODES, Lexicon, has_code
+from thinksplit.split.lexicon import CODES, SPACE, Lexicon, has_code
 from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
 from thinksplit.split.sinks import Sink
 
@@ -56,13 +56,17 @@ class Grammar:
         if not (opener and opener == self.call_open) and not (yield from self._first(scanner)):
             return ()
         while (yield from self._read_call(scanner, calls, offered_only)):
-            owed: tuple[str, ...] = (self._close,)
-            if not (yield from skip_closer(scanner, self._call_close)):
-                owed = (self._call_close, *owed)
-            if (yield from self._last(scanner)):
-                return ()
-            if not (yield from self._next(scanner)):
-                return tuple(filter(None, owed))
+            owed = [self._call_close, self._close]
+            leftover = scanner.unmark()
+            scanner.mark(leftover)
+            if not leftover.strip(SPACE):  # Else the call broke, and the block ends with it.
+                if (yield from skip_closer(scanner, self._call_close)):
+                    del owed[0]
+                if (yield from self._last(scanner)):
+                    return ()
+                if (yield from self._next(scanner)):
+                    continue
+            return tuple(filter(None, owed))
         return ()
 
     def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
@@ -112,10 +116,6 @@ def skip_closer(scanner: Scanner, closer: str) -> Reading[bool]:
     if not closer:
         return False
     wanted = terminals(closer)
-    leftover = scanner.unmark()
-    if leftover.strip():  # A call broke, and this text comes before whatever follows.
-        scanner.mark(leftover)
-        return False
     yield from scanner.space()
     found = bool((yield from scanner.accept(wanted))) or scanner.ends_in(wanted)
     scanner.mark()

@@ -96,9 +96,11 @@ class JsonGrammar(ListGrammar):
             return (yield from copy_container(scanner, sink, self._structure))
         is_whole = yield from self._copy_value(scanner, value := Buffer())
         # Models that have seen OpenAI's wire format put the arguments' JSON inside a string.
-        inner = self._decode_string(value.text)
-        text = value.text if inner is None else inner
-        sink.write("{}" if is_whole and text in ("", "null") else text)
+        inner = self._decode_string(value.text) or ""
+        if inner.lstrip().startswith("{"):
+            sink.write(inner)
+        else:
+            sink.write("{}" if is_whole and value.text in ("", '""', "null") else value.text)
         return is_whole
 
 

@@ -18,10 +18,8 @@ __all__ = [
     "structure_or",
 ]
 
-CONSTANTS = {
-    **{word: word for word in ("true", "false", "null")},
-    **{"True": "true", "False": "false", "None": "null"},
-}
+CONSTANTS = {"true": "true", "false": "false", "null": "null"}
+CONSTANTS |= {"True": "true", "False": "false", "None": "null"}
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 _DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}

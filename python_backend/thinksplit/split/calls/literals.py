@@ -91,6 +91,8 @@ class Literals:
     def _scalar(self, scanner: Scanner, out: Sink, is_argument: bool) -> Reading[bool]:
         if quote := (yield from scanner.accept(self._quotes)):
             return (yield from self._string(scanner, out, quote, is_argument))
+        if scanner.ends_in(self._quotes):
+            return False
         word = (yield from scanner.take(_BARE_VALUE)).rstrip(SPACE)
         if scanner.is_over:
             start = scalar_start(word)

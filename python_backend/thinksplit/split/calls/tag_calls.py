@@ -67,7 +67,7 @@ class TagGrammar(Grammar):
             key = self._spell(source.text)
             if not key_close:
                 scanner.unmark()
-                calls.write(before_key + quoted(key)[:-1])
+                calls.write(before_key + quoted(self._key_closes.without_start(key))[:-1])
                 return False
             if key_close not in self._key_closes.strings:
                 scanner.step_back(key_close)

@@ -1,0 +1,13 @@
+version: 1
+headers: ["<|im_assistant|>assistant<|im_middle|>"]
+other_headers: ["<|im_user|>", "<|im_system|>"]
+turn_ends: ["<|im_end|>"]
+reasoning: {open: "<think>", close: "</think>"}
+calls:
+  - grammar: named_json
+    open: "<|tool_calls_section_begin|>"
+    close: "<|tool_calls_section_end|>"
+    call_open: "<|tool_call_begin|>"
+    id_prefix: "functions."
+    name_close: "<|tool_call_argument_begin|>"
+    call_close: "<|tool_call_end|>"
