@@ -37,6 +37,11 @@ def wait_until(condition, seconds=30):
     return value
 
 
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
 def write_replay(path, recordings):
     Path(path).write_text("".join(json.dumps(each) + "\n" for each in recordings))
     return path
@@ -100,6 +105,14 @@ class Server:
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def listening_workers(self):
+        return {
+            process.pid
+            for process in [psutil.Process(self.process.pid), *self.descendants()]
+            for each in process.net_connections()
+            if each.status == psutil.CONN_LISTEN and each.laddr.port == self.port
+        }
 
     def metric(self, name, **labels):
         """The sum over all of a metric's series that have these labels."""

@@ -5,12 +5,16 @@ import logging
 import time
 from collections.abc import AsyncGenerator
 from itertools import cycle, islice
+from typing import Annotated, Any
+
+import msgspec
 
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import EngineSetup, Generation, Guide, Output, Sampling
+from thinksplit.engines.options import read_options
 from thinksplit.engines.recordings import Recording, read_recordings
 from thinksplit.engines.resuming import Resumer
-from thinksplit.errors import GenerationError, RequestError, SetupError
+from thinksplit.errors import GenerationError, RequestError
 from thinksplit.splitter import Splitter
 
 log = logging.getLogger("thinksplit")
@@ -18,6 +22,12 @@ log = logging.getLogger("thinksplit")
 _CONTEXT_LENGTH = 262_144
 """For a tokenizer that comes without its model's config."""
 _LONG_PROMPT_TOKENS = 4096
+
+
+class _Options(msgspec.Struct):
+    file: Any
+    rate: float | None = None
+    context_length: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | None = None
 
 
 class _Clock:
@@ -45,14 +55,9 @@ class _Clock:
 
 class ReplayEngine:
     def __init__(self, setup: EngineSetup, splitter: Splitter | None = None) -> None:
-        options = dict(setup.options)
-        path, rate = options.pop("file", None), options.pop("rate", None)
-        length = options.pop("context_length", None) or setup.checkpoint.context_length
-        if options:
-            raise SetupError(f"the replay engine has no option {next(iter(options))!r}")
-        if not path:
-            raise SetupError("the replay engine needs a file: give --replay FILE")
-        self.context_length: int = length or _CONTEXT_LENGTH
+        options = read_options("replay", _Options, setup.options)
+        length = options.context_length or setup.checkpoint.context_length
+        self.context_length = length or _CONTEXT_LENGTH
         self._tokenizer = setup.checkpoint.tokenizer
         encoder = PromptEncoder(setup.checkpoint)
         self._resumer = Resumer(splitter or Splitter(setup.checkpoint), encoder)
@@ -61,9 +66,9 @@ class ReplayEngine:
                 each,
                 encoder.encode_piece(each.text or "") if each.token_ids is None else each.token_ids,
             )
-            for each in read_recordings(path)
+            for each in read_recordings(options.file)
         ]
-        self._clock = _Clock(rate) if rate else None
+        self._clock = _Clock(options.rate) if options.rate else None
         self._noted = {"min_tokens", "ignore_eos"}
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:

@@ -14,6 +14,7 @@ from referencing.exceptions import Unresolvable
 
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Generation, Guide
+from thinksplit.engines.guides import check_guide, schema_of, unusable
 from thinksplit.errors import RequestError
 from thinksplit.splitter import Splitter
 
@@ -28,11 +29,13 @@ class Resumer:
     def check(self, guide: Guide) -> None:
         if guide.kind not in ("json_object", "json_schema"):
             raise RequestError(f"the replay engine cannot enforce a guide of kind {guide.kind}")
+        check_guide(guide)
         try:
-            jsonschema.Draft202012Validator.check_schema(json.loads(guide.source or "{}"))
-        except (jsonschema.SchemaError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise RequestError(f"the JSON schema is not valid: {cause}") from None
+            jsonschema.Draft202012Validator.check_schema(json.loads(schema_of(guide)))
+        except jsonschema.SchemaError as error:
+            raise unusable(guide, error.message) from None
+        except RecursionError:
+            raise unusable(guide, "it is nested too deeply") from None
 
     def resume(
         self, recorded: list[int], generation: Generation, is_cut: bool
@@ -96,7 +99,7 @@ def _find_end(said: bytes, data: bytes) -> int | None:
 
 
 def _validate(value: object, guide: Guide) -> None:
-    schema = json.loads(guide.source) if guide.kind == "json_schema" else {"type": "object"}
+    schema = json.loads(schema_of(guide))
     # An empty registry: a `$ref` is resolved inside its schema, or not at all.
     validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
     try:

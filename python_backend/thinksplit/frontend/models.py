@@ -16,6 +16,7 @@ from thinksplit.chat import ChatTemplate
 from thinksplit.errors import GenerationError, RequestError, SetupError, UnavailableError
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.triton import TritonClient
+from thinksplit.steps.contract import STEPS
 from thinksplit.steps.messages import Description
 
 if TYPE_CHECKING:
@@ -109,8 +110,11 @@ class Models:
         return self.find(ensemble)
 
     async def unload(self, name: str) -> None:
-        """Triton lets the model's live streams finish."""
-        await self._triton.unload(self.find(name).ensemble)
+        """The ensemble goes first. Its live streams need the steps until they have finished."""
+        model = self.find(name)
+        prefix = model.description.engine_step.removesuffix("tensorrt_llm")
+        await self._triton.unload(model.ensemble)
+        await asyncio.gather(*(self._triton.unload(prefix + step) for step in STEPS))
         await self.refresh()
 
     async def watch(self) -> None:
@@ -147,6 +151,8 @@ class Models:
             elif description != model.description:
                 model.description, model.template = description, self._compile(description)
         except (UnavailableError, GenerationError, SetupError, msgspec.MsgspecError) as error:
+            if "unknown model" in str(error):  # It was unloaded since it was listed.
+                return None
             if model is None:
                 return f"{ensemble} cannot serve: {error}"
             model.fail(str(error))

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-import multiprocessing
-import os
+import pickle
 import signal
 import socket
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 import uvloop
@@ -23,6 +24,9 @@ log = logging.getLogger("thinksplit")
 _UNREAD_MILLISECONDS = 120_000
 """The kernel drops a client that has taken no byte for this long."""
 
+_STOP_NOW = signal.SIGUSR1
+"""Ctrl-C for a worker. Unlike SIGINT, it ends one that is still starting without a traceback."""
+
 Supervisor = Callable[[Frontend], str | None]
 """Called several times a second. It returns a reason to give up, if there is one."""
 
@@ -36,35 +40,45 @@ class _Uvicorn(uvicorn.Server):
 def run_frontend(settings: FrontendSettings, supervisor: Supervisor) -> None:
     """Serve until a signal comes. Raises `UnavailableError` if it has to give up."""
     bind(settings.host, settings.port, "--openai-port").close()
-    spawn = multiprocessing.get_context("spawn")
-    workers = [spawn.Process(target=_work, args=(settings,)) for _ in range(settings.workers - 1)]
+    workers = [_start_worker(settings) for _ in range(settings.workers - 1)]
 
     def supervise(frontend: Frontend) -> str | None:
-        if not frontend.is_draining and not all(worker.is_alive() for worker in workers):
+        if not frontend.is_draining and any(worker.poll() is not None for worker in workers):
             return "a worker process of the frontend has died"
         return supervisor(frontend)
 
     def pass_on(number: int) -> None:
         for worker in workers:
-            if worker.pid and worker.is_alive():
-                os.kill(worker.pid, number)
+            worker.send_signal(number)
 
     try:
-        for worker in workers:
-            worker.start()
         uvloop.run(_serve(settings, supervise, pass_on))
     except BaseException:
-        pass_on(signal.SIGINT)
+        pass_on(_STOP_NOW)
         raise
     finally:
-        for worker in filter(lambda each: each.pid, workers):
-            worker.join(settings.drain_seconds + 10)
+        for worker in workers:
+            with suppress(subprocess.TimeoutExpired):
+                worker.wait(settings.drain_seconds + 10)
             worker.kill()
 
 
-def _work(settings: FrontendSettings) -> None:
-    end_with_parent()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+def _start_worker(settings: FrontendSettings) -> subprocess.Popen[bytes]:
+    worker = subprocess.Popen(
+        [sys.executable, "-c", f"import {__name__} as server; server.work()"],
+        stdin=subprocess.PIPE,  # Unlike arguments, it shows the keys to nobody else.
+        start_new_session=True,
+        preexec_fn=end_with_parent,
+    )
+    assert worker.stdin is not None
+    with worker.stdin:
+        pickle.dump(settings, worker.stdin)
+    return worker
+
+
+def work() -> None:
+    """The whole life of a further worker process."""
+    settings = pickle.load(sys.stdin.buffer)
     log_to_terminal(settings.log_level)
     uvloop.run(_serve(settings, lambda _: None, lambda _: None))
 
@@ -85,10 +99,10 @@ async def _serve(
             log.info("waiting up to %g seconds for %d live requests", seconds, live)
         pass_on(number)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        meaning = signal.SIGTERM if number == signal.SIGTERM else signal.SIGINT
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            asyncio.get_running_loop().add_signal_handler(number, drain, meaning)
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, drain, signal.SIGTERM)
+    for number in (signal.SIGINT, _STOP_NOW):
+        loop.add_signal_handler(number, drain, _STOP_NOW)
 
     await frontend.models.refresh()
     watcher = asyncio.create_task(frontend.models.watch())

@@ -3,6 +3,7 @@
 They use `tritonclient`'s messages but not its client, which builds NumPy arrays for each response.
 """
 
+import asyncio
 import struct
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from thinksplit.errors import RequestError, UnavailableError
-from thinksplit.steps.contract import error_from_text
+from thinksplit.steps.contract import STEPS, error_from_text
 
 KEY_HEADER = "api-key"
 """Triton looks for it behind the prefix `triton-grpc-protocol-` in gRPC, and as it is in HTTP."""
@@ -35,6 +36,7 @@ class TritonClient:
         self._channel = grpc.aio.insecure_channel(url, _CHANNEL_OPTIONS)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._metadata = [(f"triton-grpc-protocol-{KEY_HEADER}", key)] if key else None
+        self._quick = {"metadata": self._metadata, "timeout": _CALL_SECONDS}
         # On the wire, one request and a half-close are a valid start of a two-way stream.
         self._stream_infer = self._channel.unary_stream(
             "/inference.GRPCInferenceService/ModelStreamInfer",
@@ -82,29 +84,37 @@ class TritonClient:
 
     async def ready_ensembles(self) -> list[str]:
         """The loaded models that are thinksplit's ensembles."""
-        options = {"metadata": self._metadata, "timeout": _CALL_SECONDS}
-        names = []
+        states = await self._states()
+        return [
+            name
+            for name, state in states.items()
+            if state == "READY" and not name.endswith(STEPS) and await self._is_ours(name)
+        ]
+
+    async def _is_ours(self, ensemble: str) -> bool:
+        request = service_pb2.ModelMetadataRequest(name=ensemble)
         with self._reaching():
-            request = service_pb2.RepositoryIndexRequest(ready=True)
-            for model in (await self._stub.RepositoryIndex(request, **options)).models:
-                request = service_pb2.ModelMetadataRequest(name=model.name)
-                found = await self._stub.ModelMetadata(request, **options)
-                if found.platform == "ensemble" and any(
-                    tensor.name == "split_config" for tensor in found.inputs
-                ):
-                    names.append(model.name)
-        return names
+            metadata = await self._stub.ModelMetadata(request, **self._quick)
+        return any(tensor.name == "split_config" for tensor in metadata.inputs)
 
     async def load(self, ensemble: str) -> None:
         request = service_pb2.RepositoryModelLoadRequest(model_name=ensemble)
         with self._reaching(may_refuse=True):
             await self._stub.RepositoryModelLoad(request, metadata=self._metadata)
 
-    async def unload(self, ensemble: str) -> None:
-        request = service_pb2.RepositoryModelUnloadRequest(model_name=ensemble)
-        request.parameters["unload_dependents"].bool_param = True
+    async def unload(self, model: str) -> None:
+        """Returns once the model's last request has ended."""
+        request = service_pb2.RepositoryModelUnloadRequest(model_name=model)
         with self._reaching(may_refuse=True):
             await self._stub.RepositoryModelUnload(request, metadata=self._metadata)
+        while (await self._states()).get(model) == "UNLOADING":
+            await asyncio.sleep(0.1)
+
+    async def _states(self) -> dict[str, str]:
+        request = service_pb2.RepositoryIndexRequest()
+        with self._reaching():
+            index = await self._stub.RepositoryIndex(request, **self._quick)
+        return {model.name: model.state for model in index.models}
 
     async def close(self) -> None:
         await self._channel.close()

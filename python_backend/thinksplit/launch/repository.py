@@ -32,7 +32,7 @@ _COPIES = {
 _CHUNKS_PER_BATCH = 256
 
 
-def check_settings(settings: Settings) -> Path:
+def check_settings(settings: Settings, *, logs_family: bool = True) -> Path:
     """Read all that the steps will, so that a mistake is one line and not Triton's traceback.
 
     Returns the tokenizer's folder.
@@ -44,7 +44,7 @@ def check_settings(settings: Settings) -> Path:
     if settings.replay:
         read_recordings(settings.replay)
     read_engine_options(settings.engine_options)
-    checkpoint, _ = settings.open_model()
+    checkpoint, _ = settings.open_model(logs_family=logs_family)
     check_template(checkpoint.chat_template, settings.chat_template or settings.tokenizer)
     return checkpoint.folder
 

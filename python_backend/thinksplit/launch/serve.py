@@ -119,7 +119,7 @@ class _Supervisor:
 
 def _prepare(settings: Settings, repository: Path) -> Path:
     settings = msgspec.structs.replace(settings, engine=choose_engine(settings.engine))
-    folder = check_settings(settings)
+    folder = check_settings(settings, logs_family=False)  # Preprocessing will.
     log.info("the engine is %s", settings.engine)
     # With the folder named, no step has to ask the hub again.
     write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)

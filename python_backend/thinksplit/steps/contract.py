@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
 
+STEPS = ("preprocessing", "tensorrt_llm", "postprocessing")
+"""The steps' names in Triton end in these."""
+
 
 class Tensor(NamedTuple):
     name: str

@@ -28,7 +28,7 @@ class TritonPythonModel:
         self._settings = settings = backend.read_settings(args)
         split_options(settings.split_defaults)
         sampling_config(settings.sampling_defaults)
-        checkpoint, self._splitter = settings.open_model()
+        checkpoint, self._splitter = settings.open_model(logs_family=True)
         self._encoder = PromptEncoder(checkpoint)
         family = self._splitter.family
         self._description = Description(
@@ -88,7 +88,11 @@ class TritonPythonModel:
         context.input_tokens = len(prompt_ids)
         context.prompt_tail = self._splitter.prompt_tail(prompt_ids)
         context.echo = "" if inputs.flag("exclude_input_in_output", default=True) else text
-        return {"context": backend.packed(context), "input_ids": np.array([prompt_ids], np.int32)}
+        try:
+            packed = backend.packed(context)
+        except OverflowError:
+            raise RequestError("an integer in the tools does not fit in 64 bits") from None
+        return {"context": packed, "input_ids": np.array([prompt_ids], np.int32)}
 
     def _refuse_oversized(self, text: str) -> None:
         """Tokenizing takes a hundred times a text's size, so a huge one is counted in slices."""

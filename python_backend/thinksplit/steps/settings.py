@@ -1,6 +1,7 @@
 """An operator's settings for one model, stored as the `parameters` of its steps' configs."""
 
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -76,9 +77,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             if value != ""
         }
 
-    def open_model(self) -> tuple[Checkpoint, Splitter]:
+    def open_model(self, *, logs_family: bool = False) -> tuple[Checkpoint, Splitter]:
+        """Several processes open each model, and one of them is enough to log its family."""
         checkpoint = Checkpoint.open(self.tokenizer, self.chat_template or None)
-        return checkpoint, Splitter(checkpoint, self.family or None)
+        log = logging.getLogger("thinksplit")
+        log.disabled = not logs_family
+        try:
+            return checkpoint, Splitter(checkpoint, self.family or None)
+        finally:
+            log.disabled = False
 
 
 _SHARED = ("format_version", "tokenizer", "family", "chat_template")

@@ -1,0 +1,156 @@
+"""No client hangs, no failure passes as `stop`, and nothing is left behind."""
+
+import json
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import openai
+import pytest
+
+from tests.server.chatting import body, chat, open_stream, post, sse_data
+from tests.server.recordings import THOUGHT
+from tests.servers import Server, is_running, wait_until
+
+
+def process_of(server, name):
+    """Triton itself, or the stub that runs one of its steps."""
+    mark = "tritonserver" if name == "triton" else f"/{name}/1/model.py"
+    return next(each for each in server.descendants() if any(mark in a for a in each.cmdline()[:2]))
+
+
+def regions_of(server):
+    prefix = process_of(server, "triton").cmdline()[-1].rpartition("=")[2]
+    return lambda: list(Path("/dev/shm").glob(f"{prefix}*"))
+
+
+def ending(response):
+    last = sse_data(response.iter_lines())[-1]
+    return last["error"]["message"] if "error" in last else last["choices"][0]["finish_reason"]
+
+
+@pytest.mark.parametrize("victim", ["preprocessing", "tensorrt_llm", "postprocessing", "triton"])
+def test_a_killed_process_fails_its_clients_and_ends_serve(serve, victim):
+    with serve("--replay-rate", "20") as server, ThreadPoolExecutor() as pool:
+        processes, regions = server.descendants(), regions_of(server)
+        whole = pool.submit(post, server, "[counting]")
+        with open_stream(server, "[counting]") as response:
+            wait_until(lambda: server.metric("thinksplit_live_streams") == 2)
+            process_of(server, victim).kill()
+            assert ending(response) not in ("stop", "length")
+        assert whole.result().status_code == 503
+        assert server.process.wait(30) == 1
+    wait_until(lambda: not any(map(is_running, processes)), seconds=5)
+    assert not regions()
+
+
+def test_a_hung_engine_fails_its_clients_and_turns_health_red(serve):
+    with serve("--replay-rate", "0.0001", "--stall-timeout", "2") as server:
+        with open_stream(server, "Hi") as response:
+            assert "the engine hangs" in ending(response)
+        wait_until(lambda: server.status("/health/ready") == 503)
+        assert server.process.wait(30) == 1
+        assert "thinksplit: the engine hangs" in server.log
+
+
+def test_a_frontend_outlives_a_restart_of_its_triton(serve, tmp_path):
+    with serve("--replay-rate", "50") as first:
+        frontend = Server(tmp_path, "--triton-url", first.grpc_url, command="frontend")
+        with frontend:
+            with open_stream(frontend, "[counting]") as response:
+                process_of(first, "triton").kill()
+                assert "did not answer" in ending(response)
+            wait_until(lambda: frontend.status("/health/ready") == 503)
+            assert post(frontend).status_code == 503
+            assert frontend.status("/health/live") == 200
+            with serve("--kserve-grpc-port", first.grpc_port):
+                wait_until(lambda: frontend.status("/health/ready") == 200)
+                assert chat(frontend).reasoning == THOUGHT
+
+
+def test_sigterm_lets_streams_finish_and_then_ends_the_rest(serve):
+    with serve("--replay-rate", "50", "--drain-timeout", "4") as server:
+        with (
+            open_stream(server, "[counting]", max_tokens=75) as short,
+            open_stream(server, "[counting]") as endless,
+        ):
+            server.process.terminate()
+            wait_until(lambda: server.status("/health/ready") == 503)
+            assert post(server).status_code == 503
+            assert ending(short) == "length"
+            assert ending(endless) == "the server is shutting down"
+        assert server.process.wait(30) == 0
+    assert "ERROR" not in server.log
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_no_process_is_left_behind(serve, number):
+    with serve("--replay-rate", "20", "--workers", "2", start_new_session=True) as server:
+        processes, regions = server.descendants(), regions_of(server)
+        assert len(processes) >= 5 and regions()
+        if number == signal.SIGINT:
+            with open_stream(server, "[counting]") as response:
+                os.killpg(server.process.pid, number)  # As a terminal does.
+                assert ending(response) == "the server is shutting down"
+            assert server.process.wait(30) == 0
+        else:
+            server.process.kill()
+        wait_until(lambda: not any(map(is_running, processes)))
+    assert not regions()
+    assert "Traceback" not in server.log
+
+
+def test_a_cancelled_grpc_call_is_noticed_but_a_waiting_stream_is_not_taken_for_one(serve):
+    # After its first token, each stream waits far longer than a lease lasts.
+    with serve("--replay-rate", "0.0001", "--max-live-requests", "2") as server:
+        with open_stream(server, "Hi") as waiting:
+            with server.grpc() as grpc:
+                grpc.send("ensemble", "cancelled", text_input="[bare json]", stream=True)
+                grpc.receive()
+                grpc.client.stop_stream(cancel_requests=True)
+            assert post(server, max_tokens=1).status_code == 503
+            wait_until(lambda: post(server, max_tokens=1).status_code == 200, seconds=20)
+            assert server.logged_request("cancelled")["finish"] == "aborted"
+            wait_until(lambda: server.metric("thinksplit_live_streams") == 1)
+            server.process.send_signal(signal.SIGINT)
+            assert ending(waiting) == "the server is shutting down"
+        assert server.process.wait(60) == 0
+
+
+def test_a_client_that_reads_nothing_is_ended_and_harms_nobody(serve, tmp_path):
+    (options := tmp_path / "options.yaml").write_text("context_length: 1000000")
+    endless = {"match": "[endless]", "text": "=" * 64 + "-" * 64}
+    flags = ["--replay-rate", "20000", "--engine-options", options]
+    with serve(*flags, lines=[endless, {"text": "391"}]) as server:
+        request = json.dumps(
+            body("[endless]", stream=True, ignore_eos=True, max_tokens=200_000, n=8)
+        )
+        with socket.socket() as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.connect(("127.0.0.1", server.port))
+            head = (
+                f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(request)}"
+            )
+            client.sendall(f"{head}\r\n\r\n{request}".encode())
+            wait_until(lambda: server.log.count("finish=") == 8)
+            assert server.log.count("finish=aborted") == 8
+            assert chat(server).content == "391"
+            received = b""
+            while not received.endswith(b"\r\n0\r\n\r\n"):
+                received = received[-1000:] + client.recv(2**20)
+            assert b"reads the stream too slowly" in received
+
+
+def test_a_failing_stream_does_not_harm_its_neighbours(server):
+    def ask(number):
+        try:
+            return chat(server, "[failure]" * (number % 2), model="slow", stream=True).reasoning
+        except (openai.APIError, httpx.HTTPError) as error:
+            return type(error)
+
+    with ThreadPoolExecutor(32) as pool:
+        assert list(pool.map(ask, range(32))) == [THOUGHT, openai.APIError] * 16
+    assert server.status("/health/ready") == 200
