@@ -12,7 +12,7 @@ from thinksplit import explain
 from thinksplit.errors import SetupError, UnavailableError
 from thinksplit.launch import flags
 from thinksplit.launch.repository import check_settings, write_repository
-from thinksplit.launch.system import log_to_terminal
+from thinksplit.system import log_to_terminal
 
 log = logging.getLogger("thinksplit")
 

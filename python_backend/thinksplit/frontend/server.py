@@ -17,7 +17,7 @@ import uvloop
 from thinksplit.errors import UnavailableError
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.launch.system import bind, end_with_parent, log_to_terminal
+from thinksplit.system import bind, end_with_parent, log_to_terminal
 
 log = logging.getLogger("thinksplit")
 

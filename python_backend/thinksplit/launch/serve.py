@@ -21,9 +21,9 @@ from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton import KEY_HEADER
 from thinksplit.launch.install import triton_command
 from thinksplit.launch.repository import check_settings, write_repository
-from thinksplit.launch.system import bind, choose_port, local_address
 from thinksplit.launch.triton import TritonProcess
 from thinksplit.steps.settings import Settings
+from thinksplit.system import bind, choose_port, local_address
 
 log = logging.getLogger("thinksplit")
 

@@ -15,7 +15,7 @@ import psutil
 
 from thinksplit.errors import SetupError
 from thinksplit.launch.install import Command
-from thinksplit.launch.system import end_with_parent
+from thinksplit.system import end_with_parent
 
 log = logging.getLogger("thinksplit")
 
