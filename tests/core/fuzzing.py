@@ -29,7 +29,7 @@ _PHRASE = re.compile(r"q(\d+)a q\1b")
 
 
 class Generation:
-    def __init__(self, number):
+    def __init__(self, number: int) -> None:
         self.rng = rng = random.Random(number)
         self.subject = model(*SUBJECTS[number % len(SUBJECTS)])
         family = self.subject.family
@@ -131,7 +131,7 @@ def _high_bytes(subject):
     return bytes(known[byte % len(known)] for byte in range(256))
 
 
-def check(number):
+def check(number: int) -> None:
     """Raises if this generation is split wrongly, or if splitting it raises."""
     case = Generation(number)
     splitter = case.subject.splitter
@@ -167,8 +167,9 @@ def _check_nothing_is_lost(case, whole, returned):
     options, splitter = case.options, case.subject.splitter
     if {"stop", "parallel_tool_calls"} & set(options) or "hidden" in options.values():
         return
-    said = (splitter.token_bytes(id) for id in case.ids if id not in splitter.end_ids)
-    text = b"".join(said).decode(errors="replace")
+    text = _text(splitter, case.ids)
+    for phrase in _PHRASE.finditer(f"{whole.reasoning}\0{whole.content}"):
+        assert phrase[0] in text or phrase[0] not in _text(splitter, case.prompt), "from the prompt"
     # A call object's members other than its name and arguments are dropped by design.
     may_drop = any(isinstance(each, JsonSyntax) for each in case.subject.family.calls) and (
         whole.calls or case.is_prefilled
@@ -177,6 +178,10 @@ def _check_nothing_is_lost(case, whole, returned):
         for word in phrase[0].split():
             count = returned.count(word)
             assert count <= text.count(word) or case.is_prefilled, f"{word} is doubled"
-            assert count or (
-                may_drop and "{" in text[: phrase.start()] + "{" * case.is_prefilled
-            ), f"{word} is lost"
+            is_in_call = case.is_prefilled or "{" in text[: phrase.start()]
+            assert count or (may_drop and is_in_call), f"{word} is lost"
+
+
+def _text(splitter, ids):
+    pieces = (splitter.token_bytes(id) for id in ids if id not in splitter.end_ids)
+    return b"".join(pieces).decode(errors="replace")

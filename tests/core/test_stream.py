@@ -75,7 +75,8 @@ def test_only_the_end_of_a_long_prompt_is_read(qwen):
 
     class Prompt(list):
         def __getitem__(self, index):
-            assert len(part := super().__getitem__(index)) < 300
+            part = super().__getitem__(index)
+            assert len(part) < 300
             return part
 
         __iter__ = None

@@ -87,7 +87,7 @@ class _File:
         try:
             loader = yaml.SafeLoader(text)
             self._root = loader.get_single_node()
-            self.fields: dict[str, Any] = self._root and loader.construct_document(self._root)
+            fields = loader.construct_document(self._root) if self._root else None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise SetupError(f"{path}, line {line}: {error.problem}") from None
@@ -96,8 +96,9 @@ class _File:
             raise SetupError(f"{path}, line {line}: {error.reason}") from None
         except (ValueError, RecursionError) as error:  # An impossible date, or absurd nesting.
             raise SetupError(f"{path}: {error}") from None
-        if not isinstance(self.fields, dict):
+        if not isinstance(fields, dict):
             raise SetupError(f"{path}, line 1: expected a mapping that starts with `version: 1`")
+        self.fields: dict[str, Any] = fields
 
     def mistake(self, keys: list[str], cause: str) -> SetupError:
         """An error at the line of the deepest of these nested keys that the file has."""

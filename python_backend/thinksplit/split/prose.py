@@ -53,6 +53,8 @@ class Prose(Sink):
         self.shortcut = self._usual
 
     def is_uneventful(self, text: str) -> bool:
+        if not text.strip(self._holds):
+            return True  # It would only join the whitespace that waits.
         waiting = "".join(self._held) + self._separator
         return self._outlet.is_uneventful(waiting + text.lstrip(self._drops))
 

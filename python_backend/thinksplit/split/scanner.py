@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from thinksplit.split.lexicon import SPACE
-from thinksplit.split.sinks import Buffer, Shortcut, Sink
+from thinksplit.split.sinks import Shortcut, Sink
 
 _T = TypeVar("_T")
 Reading = Generator[None, None, _T]
@@ -154,13 +154,16 @@ class Scanner(Sink):
 
     def take(self, run: re.Pattern[str], sink: Sink | None = None) -> Reading[str]:
         """Consume a run of one character class, and return it unless a sink takes it."""
-        taken = Buffer()
+        taken = []
         while True:
             start = self._at
             self._at = _end(run.match(self._text, start))
-            self._pass(start, sink or taken)
+            if sink:
+                self._pass(start, sink)
+            else:
+                taken.append(self._text[start : self._at])
             if self._at < len(self._text) or self.ending:
-                return taken.text
+                return "".join(taken)
             yield
 
     def space(self, sink: Sink | None = None) -> Reading[str]:
@@ -189,7 +192,7 @@ class Scanner(Sink):
 
     def ends_in(self, wanted: Terminals) -> bool:
         """Whether the text has ended here or partway into a terminal. If so, consumes that part."""
-        if self.ending and self._is_start_of(wanted):
+        if self.ending and self.rest in wanted.starts:
             self._at = len(self._text)
             return True
         return False
@@ -223,14 +226,11 @@ class Scanner(Sink):
 
     def _look(self, wanted: Terminals) -> str | None:
         """The terminal at this position, or None if only more text can tell."""
-        if not self.ending and self._is_start_of(wanted):
+        text, at = self._text, self._at
+        if len(text) - at <= wanted.longest and not self.ending and text[at:] in wanted.starts:
             return None
-        found = wanted.match(self._text, self._at)
+        found = wanted.match(text, at)
         return found[0] if found else ""
-
-    def _is_start_of(self, wanted: Terminals) -> bool:
-        is_short = len(self._text) - self._at <= wanted.longest
-        return is_short and self._text[self._at :] in wanted.starts
 
     def _pass(self, start: int, sink: Sink) -> None:
         text = self._text[start : self._at]
