@@ -23,6 +23,7 @@ log = logging.getLogger("thinksplit")
 
 _STOPS_AT_A_TIME = 4
 _CLOSING_SECONDS = 10
+_LINGER_SECONDS = 10
 
 
 class Calls:
@@ -90,7 +91,20 @@ class Calls:
             requested_output_names=outputs,
             preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
         )
-        return filter(None, map(_tensors_of, request.exec(decoupled=True)))
+        return self._read(request.exec(decoupled=True))
+
+    def _read(self, responses: Any) -> Iterator[Tensors]:
+        try:
+            for response in responses:
+                if response.has_error():
+                    raise RuntimeError(response.error().message())
+                # Copied, since the arrays are views of Triton's shared memory.
+                if tensors := {it.name(): it.as_numpy().copy() for it in response.output_tensors()}:
+                    yield tensors
+        finally:
+            # A thread of Triton's drops its own reference soon after the end. If that were the
+            # last, it would free the arrays without the GIL, and corrupt the heap.
+            self._on_loop(self._loop.call_later, _LINGER_SECONDS, lambda: responses)
 
     def _stop(self, request_id: str) -> None:
         try:
@@ -106,10 +120,3 @@ class Calls:
         with self._ended:
             self._live += change
             self._ended.notify()
-
-
-def _tensors_of(response: Any) -> Tensors:
-    if response.has_error():
-        raise RuntimeError(response.error().message())
-    # Copied, since the arrays are views of Triton's shared memory.
-    return {tensor.name(): tensor.as_numpy().copy() for tensor in response.output_tensors()}
