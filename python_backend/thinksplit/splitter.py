@@ -1,6 +1,7 @@
 """The library's entry point: a model's files and its family, ready to split generations."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,9 @@ class Splitter:
     def markers(self) -> dict[str, tuple[str, int | None]]:
         """Each marker's text by its role, with its id where it is one token."""
         markers: dict[str, tuple[str, int | None]] = {}
+        seen: Counter[str] = Counter()
         for role, text in dict.fromkeys(self.family.markers()):
-            names = (role if count == 1 else f"{role} {count}" for count in range(1, 1000))
-            name = next(name for name in names if name not in markers)
+            seen[role] += 1
+            name = role if seen[role] == 1 else f"{role} {seen[role]}"
             markers[name] = text, self._vocabulary.added.get(text)
         return markers

@@ -49,6 +49,12 @@ def test_a_broken_block_leaves_its_neighbours_alone():
     check("qwen3", f'{call}\n<tool_call>{{"na', '<tool_call>{"na', [G], "length")
 
 
+@pytest.mark.parametrize("before", ["", "<think>"])
+def test_the_prompts_part_of_a_broken_block_is_not_returned(before):
+    outcome = model("qwen3").split('me": 3}', tail=before + '<tool_call>{"na', tools=TOOLS)
+    assert outcome.parts == (('me": 3}', "", []) if before else ("", 'me": 3}', []))
+
+
 def test_an_abandoned_draft_does_not_hide_the_real_call():
     draft = 'Try <tool_call>{"name": "f", "arguments": {"a": "no, rather'
     output = f'{draft}\n<tool_call>{{"name": "g"}}</tool_call>'

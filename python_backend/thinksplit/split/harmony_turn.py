@@ -54,7 +54,7 @@ class _Header:
 
 
 class HarmonyTurn(Turn):
-    def is_past_events(self) -> bool:
+    def stays_uneventful(self) -> bool:
         return False  # Any message can be followed by more reasoning.
 
     def _read(self, start: Phase) -> Reading[None]:

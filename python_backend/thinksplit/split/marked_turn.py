@@ -16,7 +16,16 @@ class MarkedTurn(Turn):
         if start is Phase.REASONING:
             yield from self._read_reasoning()
         self.progress.phase = Phase.ANSWER
-        yield from self._read_answer()
+
+        scanner, content = self.scanner, self._content
+        owed: tuple[str, ...] = ()
+        while (opener := (yield from self._read_content(owed))) is not None:
+            self.reading = Place.CALL
+            owed, leftover = yield from self._dialect.calls.read(
+                scanner, self.calls, opener, content.at_line_start
+            )
+            self.reading, self.outbox.place = Place.FRAMING, Place.CALL
+            content.write(scanner.generated(leftover))
 
     def _end_prompt(self) -> None:
         super()._end_prompt()
@@ -69,23 +78,26 @@ class MarkedTurn(Turn):
             self.scanner.ends_in(markers.label)
         return True
 
-    def _read_answer(self) -> Reading[None]:
+    def _read_content(self, owed: tuple[str, ...]) -> Reading[str | None]:
+        """Read up to a call, and return its opener: "" for a bare call, and None at the end.
+
+        `owed` are the closers of a call that stray text has interrupted. They are dropped.
+        """
         scanner, content, reader = self.scanner, self._content, self._dialect.calls
         openers = reader.openers if self._reads_calls else ()
-        owed: tuple[str, ...] = ()  # The closers of a call that was followed by stray text.
         while not scanner.is_over:
             if not content.has_text:
                 yield from self._skip_framing()
                 if self._reads_calls and (yield from scanner.sees(reader.bare_starts)):
-                    owed = yield from self._read_calls("")
-                    continue
+                    return ""
             self.reading = Place.CONTENT
             wanted = terminals(*openers, *owed, self._dialect.answer.close_text)
             found = yield from scanner.until(wanted, content)
             if found in openers:
-                owed = yield from self._read_calls(found)
-            elif found in owed:
+                return found
+            if found in owed:
                 owed = owed[owed.index(found) + 1 :]
+        return None
 
     def _skip_framing(self) -> Reading[None]:
         """Before any answer text, a close marker is dropped however often it comes."""
@@ -95,12 +107,3 @@ class MarkedTurn(Turn):
                 self._content.drop_newlines()
             elif not (yield from self._accept_opener(self._dialect.answer)):
                 return
-
-    def _read_calls(self, opener: str) -> Reading[tuple[str, ...]]:
-        self.reading = Place.CALL
-        owed, leftover = yield from self._dialect.calls.read(
-            self.scanner, self.calls, opener, self._content.at_line_start
-        )
-        self.reading, self.outbox.place = Place.FRAMING, Place.CALL
-        self._content.write(self.scanner.generated(leftover))
-        return owed

@@ -3,6 +3,7 @@
 import secrets
 import string
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -21,16 +22,16 @@ _AS_CONTENT = Shortcut(Content)
 _UNSAID = Shortcut(lambda text: None)
 
 
+@dataclass(slots=True)
 class Outbox:
-    def __init__(self, spell: Callable[[str], str]) -> None:
-        self.spell = spell
-        self.events: list[Event] = []
-        self.place: Place | None = None
-        """Where text last went while the present token was read."""
-        self.in_prompt = True
-        """The tail is read like output, for the state that it leaves, but says nothing."""
-        self.stopped = False
-        self.has_content = False
+    spell: Callable[[str], str]
+    events: list[Event] = field(default_factory=list)
+    place: Place | None = None
+    """Where text last went while the present token was read."""
+    in_prompt: bool = True
+    """The tail is read like output, for the state that it leaves, but says nothing."""
+    stopped: bool = False
+    has_content: bool = False
 
     def take(self) -> list[Event]:
         """Hand over the events, with neighbouring texts of one kind joined."""

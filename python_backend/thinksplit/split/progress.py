@@ -1,5 +1,6 @@
 """How far a generation has come: its phase and its token counts."""
 
+from dataclasses import dataclass
 from enum import Enum
 
 
@@ -20,18 +21,18 @@ class Place(Enum):
     FRAMING = "framing"
 
 
+@dataclass(slots=True)
 class Progress:
     """Counts reasoning by where its blocks start and end, so that a token inside costs nothing."""
 
-    def __init__(self) -> None:
-        self.phase = Phase.UNDECIDED
-        self.tokens = 0
-        """All generated tokens, the one being read included."""
-        self.settled = 0
-        """The tokens before the one being read, or before the first whose text is undecided."""
-        self._counted = 0
-        self._block_start = 0
-        self._block_end = 0
+    phase: Phase = Phase.UNDECIDED
+    tokens: int = 0
+    """All generated tokens, the one being read included."""
+    settled: int = 0
+    """The tokens before the one being read, or before the first whose text is undecided."""
+    _counted: int = 0
+    _block_start: int = 0
+    _block_end: int = 0
 
     def mark_block_start(self) -> None:
         """A block starts with the text being read, should that prove to open one."""

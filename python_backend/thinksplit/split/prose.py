@@ -1,30 +1,34 @@
 """Dropping the whitespace that is framing, and no other."""
 
+from dataclasses import dataclass, field
+
 from thinksplit.split.lexicon import SPACE
 from thinksplit.split.outlets import Outbox
 from thinksplit.split.progress import Place
 from thinksplit.split.sinks import Shortcut, Sink
 
 
+@dataclass(slots=True)
 class Prose(Sink):
     """Reasoning or content on its way out. Whitespace at its end waits to see what follows."""
 
     wants_prompt = False
 
-    def __init__(self, outlet: Sink, outbox: Outbox, place: Place, holds: str) -> None:
-        """`holds` are the characters that something later could turn into framing."""
-        self.has_text = False
-        self.at_line_start = True
-        """Exact only where newlines are held, which they are wherever a call can follow."""
-        self._outlet = outlet
-        self._outbox = outbox
-        self._place = place
-        self._holds = holds
-        self._held: list[str] = []
-        self._drops = ""
-        self._separator = ""
-        self._onward: Shortcut | None = None
-        self._usual: Shortcut | None = None
+    _outlet: Sink
+    _outbox: Outbox
+    _place: Place
+    _holds: str
+    """The characters that something later could turn into framing."""
+    has_text: bool = False
+    at_line_start: bool = True
+    """Exact only where newlines are held, which they are wherever a call can follow."""
+    shortcut: Shortcut | None = None
+    _held: list[str] = field(default_factory=list)
+    _drops: str = ""
+    _separator: str = ""
+    _onward: Shortcut | None = None
+    _usual: Shortcut | None = None
+    """The shortcut that was made from `_onward`, the outlet's."""
 
     def write(self, text: str) -> None:
         if self._drops or self._separator:

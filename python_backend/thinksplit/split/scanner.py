@@ -18,6 +18,7 @@ Reading = Generator[None, None, _T]
 Ending = Literal["stop", "length"]
 
 _SPACES = re.compile(f"[{SPACE}]*")
+_SHORT_TEXT = 8  # Up to here, a set is quicker than a regular expression.
 
 
 class Terminals:
@@ -33,6 +34,11 @@ class Terminals:
         self.match = re.compile(whole).match
         self.match_run = re.compile(self._run(whole, escape), re.DOTALL).match
         """Matches the text that is certain to come before any terminal."""
+
+    def could_start_in(self, text: str) -> bool:
+        if len(text) < _SHORT_TEXT and self.initials.isdisjoint(text):
+            return False
+        return _end(self.match_run(text)) < len(text)
 
     def without_start(self, text: str) -> str:
         """The text, less the start of a terminal that it was cut off in."""
@@ -80,7 +86,7 @@ class Scanner(Sink):
     def write(self, text: str) -> None:
         self._received += len(text)
         sink = self._sink
-        if sink and self._terminals.match_run(text).end() == len(text):  # type: ignore[union-attr]
+        if sink and not self._terminals.could_start_in(text):
             sink.write(text)
         else:
             self._text += text
@@ -106,7 +112,7 @@ class Scanner(Sink):
         return self._sink is not None
 
     def is_uneventful(self, text: str) -> bool:
-        if self._sink is None or _end(self._terminals.match_run(text)) < len(text):
+        if self._sink is None or self._terminals.could_start_in(text):
             return False
         return self._sink.is_uneventful(text)
 

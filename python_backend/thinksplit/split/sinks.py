@@ -31,6 +31,8 @@ def _union(some: frozenset[str], others: frozenset[str]) -> frozenset[str]:
 class Sink:
     """Takes text in pieces. How the text is cut into pieces never changes the outcome."""
 
+    __slots__ = ()
+
     shortcut: Shortcut | None = None
     """Kept up to date by `write`. None is always safe."""
     wants_prompt = True

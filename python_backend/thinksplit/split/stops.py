@@ -2,16 +2,21 @@
 
 import re
 from bisect import bisect_left
+from functools import lru_cache
+
+
+@lru_cache(maxsize=64)  # A client tends to send the same ones with every request.
+def _prepare(stops: tuple[str, ...]) -> tuple[list[str], frozenset[str], re.Pattern[str]]:
+    initials = frozenset(stop[0] for stop in stops)
+    return sorted(stops), initials, re.compile(f"[{re.escape(''.join(initials))}]")
 
 
 class StopMatcher:
     def __init__(self, stops: tuple[str, ...]) -> None:
-        self.initials = frozenset(stop[0] for stop in stops)
+        self._stops, self.initials, self._initial = _prepare(stops)
+        self._longest = max(map(len, stops))
         self.held = ""
         """The longest end of the text so far that could become a stop string."""
-        self._stops = sorted(stops)
-        self._longest = max(map(len, stops))
-        self._initial = re.compile(f"[{re.escape(''.join(sorted(self.initials)))}]")
 
     def would_match(self, text: str) -> bool:
         text = self.held + text

@@ -107,15 +107,13 @@ class Stream:
     @property
     def place(self) -> Place:
         """Where the last token went, or is likely to go if its text is still held."""
-        if place := self._outbox.place:
+        place, reading = self._outbox.place, self._turn.reading
+        if place:
             return place
-        if self._unfinished:
-            return Place.REASONING if self.phase is Phase.REASONING else self._answer_place()
-        is_undecided = self._turn.is_holding() or self._turn.reading is Place.CALL
-        return self._turn.reading if is_undecided else Place.FRAMING
-
-    def _answer_place(self) -> Place:
-        return Place.CALL if self._turn.reading is Place.CALL else Place.CONTENT
+        if self._unfinished and reading is Place.FRAMING:  # Most likely the first of a text.
+            return Place.REASONING if self.phase is Phase.REASONING else Place.CONTENT
+        is_held = self._unfinished or self._turn.is_holding() or reading is Place.CALL
+        return reading if is_held else Place.FRAMING
 
     def _read_token(self, id: int) -> None:
         lexicon, outbox = self._lexicon, self._outbox
@@ -142,7 +140,7 @@ class Stream:
             if start > end:
                 end = pieces.index(None, start)
             length = min(size, end - start)
-            is_safe = self._turn.is_past_events()
+            is_safe = self._turn.stays_uneventful()
             if length < 2 or self._is_padded or not (is_safe or self._scanner.is_copying):
                 self._read_token(ids[start])
                 start, size = start + 1, max(size, 4)

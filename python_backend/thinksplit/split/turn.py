@@ -54,8 +54,8 @@ class Turn:
         """Whether text has arrived of which it is not known whether it is reasoning."""
         return self.scanner.is_holding
 
-    def is_past_events(self) -> bool:
-        """Whether no text at all could still end the stream or move the reasoning count."""
+    def stays_uneventful(self) -> bool:
+        """Whether no further text at all could end the stream or move the reasoning count."""
         return self.progress.phase is Phase.ANSWER and not self._options.stop
 
     def finish(self, ending: Ending) -> None:

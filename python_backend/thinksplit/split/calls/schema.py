@@ -8,6 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 Schema = dict[str, Any]
+Types = tuple[str, ...]
+"""The types that a value may have instead of string, which it always can be."""
 
 _MOST_BRANCHES = 1000
 _TYPE_NAMES = {
@@ -21,13 +23,13 @@ _TYPE_NAMES = {
 }
 
 
-def parameter_types(root: Schema, key: str) -> set[str]:
-    """Empty where the schema says nothing."""
+def parameter_types(root: Schema, key: str) -> Types:
     owners = list(_branches([root], root))
     tables = [owner.get("properties") for owner in owners]
     schemas = [table[key] for table in tables if isinstance(table, dict) and key in table]
     schemas = schemas or [owner.get("additionalProperties") for owner in owners]
-    return {name for branch in _branches(schemas, root) for name in _own_types(branch)}
+    names = {name for branch in _branches(schemas, root) for name in _own_types(branch)}
+    return tuple(names.intersection(_TYPE_NAMES.values()) - {"string"})
 
 
 def _branches(schemas: list[Any], root: Schema) -> Iterator[Schema]:

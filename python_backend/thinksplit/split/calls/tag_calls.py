@@ -5,7 +5,7 @@ Values are not escaped, so any tag can occur inside one. Only what follows it te
 
 from thinksplit.split.calls.grammar import Calls, Grammar, name_pattern
 from thinksplit.split.calls.json_text import copy_container, quoted, structure_or
-from thinksplit.split.calls.schema import Schema, parameter_types
+from thinksplit.split.calls.schema import Schema, Types, parameter_types
 from thinksplit.split.calls.values import ANY_JSON, Value
 from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import Lexicon
@@ -76,7 +76,7 @@ class TagGrammar(Grammar):
             calls.write(f"{before_key}{quoted(key)}: ")
             before_key = ", "
             if self._json_key_close:
-                types = ANY_JSON if key_close == self._json_key_close else {"string"}
+                types = ANY_JSON if key_close == self._json_key_close else ()
             else:
                 types = parameter_types(schema, key)
             is_closed = yield from self._read_value(scanner, calls, types)
@@ -87,7 +87,7 @@ class TagGrammar(Grammar):
         calls.write("{}" if before_key == "{" else "}")
         return is_closed
 
-    def _read_value(self, scanner: Scanner, calls: Calls, types: set[str]) -> Reading[bool]:
+    def _read_value(self, scanner: Scanner, calls: Calls, types: Types) -> Reading[bool]:
         """Whether a tag ended the value, and not the end of the text."""
         if self._value_open.strings:
             yield from scanner.space()

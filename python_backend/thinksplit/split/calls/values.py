@@ -7,11 +7,12 @@ import msgspec
 
 from thinksplit.split.calls.json_text import CONSTANTS, NUMBER, StringWriter, scalar_start
 from thinksplit.split.calls.literals import Literals
+from thinksplit.split.calls.schema import Types
 from thinksplit.split.lexicon import SPACE
 from thinksplit.split.scanner import Reading, Scanner
 from thinksplit.split.sinks import Buffer, Sink
 
-ANY_JSON = {"null", "boolean", "number", "object", "array", "quoted"}
+ANY_JSON: Types = ("null", "boolean", "number", "object", "array", "quoted")
 
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
 _CONTAINER_TYPES = {"{": "object", "[": "array", '"': "quoted"}
@@ -22,7 +23,7 @@ _LONGEST_GUESS = 64
 class Value(Sink):
     """Holds a value while it could have a type other than string, and streams it once it cannot."""
 
-    def __init__(self, out: Sink, spell: Callable[[str], str], types: set[str], framed: bool):
+    def __init__(self, out: Sink, spell: Callable[[str], str], types: Types, framed: bool):
         """`framed`: a last newline is not part of the value."""
         self._out = out
         self._spell = spell
@@ -32,7 +33,7 @@ class Value(Sink):
         self._string = StringWriter(out, spell)
         self._held: Buffer | None = Buffer()
         self._held_length = 0
-        if types <= {"string"}:
+        if not types:
             self._become_string()
 
     def write(self, text: str) -> None:
@@ -79,7 +80,7 @@ class Value(Sink):
         if not start:
             return None
         kinds = {_CONSTANT_TYPES[start[0]]} if start[0].isalpha() else {"integer", "number"}
-        return start if kinds & self._types else None
+        return start if kinds.intersection(self._types) else None
 
     def _typed(self, text: str) -> str | None:
         """The value's JSON, if it fits a type other than string."""
