@@ -15,7 +15,7 @@ script()  # Now, so that reading the tokenizer is in no request's time.
 @events.quitting.add_listener
 def sum_up(environment: Environment) -> None:
     total = environment.stats.total
-    if not total.num_requests:
+    if total.last_request_timestamp is None:
         print("No request was answered.")
         environment.process_exit_code = 1
         return

@@ -33,7 +33,7 @@ TOOL: Json = {
 }
 
 _QUESTIONS: dict[Kind, str] = {
-    "thinking": "What is 17 times 2{variant}?",
+    "thinking": "What is 19 times 4{variant}?",
     "no thinking": "Describe harbour number {variant} in two sentences.",
     "cut off": "Is 9{variant}1 a prime number?",
     "tools": "When are the high tides at Oban in the next 1{variant} days?",

@@ -131,7 +131,10 @@ class Client:
 def accepted(connection: HTTPConnection) -> HTTPResponse:
     response = connection.getresponse()
     if response.status != 200:
-        raise Failed(f"status {response.status}: {response.read(300).decode(errors='replace')}")
+        refusal = response.read(300).decode(errors="replace")
+        if "cannot show tools" in refusal:
+            raise NotApplicable("the model's chat template has no tools")
+        raise Failed(f"status {response.status}: {refusal}")
     return response
 
 

@@ -1,0 +1,98 @@
+import csv
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer, decoders
+
+from load_tests import aftermath
+from load_tests.checks import check
+from load_tests.reply import BadReplyError, Call
+from load_tests.traffic import Ask
+from tests.tools.tampering import leak_marker, tampered
+
+ROOT = Path(__file__).parents[2]
+WAYS = {"chat", "responses", "completions", "grpc"}
+
+
+def run_load(folder, *flags):
+    """The exit status, and locust's rows of requests and of failures."""
+    command = [sys.executable, "-m", "load_tests", f"--report={folder / 'load.html'}", *flags]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (folder / "load.html").exists(), done.stderr
+    tables = [(folder / f"load_{name}.csv").read_text() for name in ("stats", "failures")]
+    return done.returncode, *(list(csv.DictReader(table.splitlines())) for table in tables)
+
+
+def test_a_short_run_is_right_on_every_way(replay, tokenizer_folder, tmp_path):
+    # Enough ensemble users to exhaust gevent's usual thread pool.
+    flags = [f"--url={replay.url}", f"--grpc-url={replay.grpc_url}", "--users=24", "--seconds=5"]
+    status, stats, failures = run_load(
+        tmp_path, *flags, "--exact", f"--tokenizer={tokenizer_folder}"
+    )
+    assert (status, failures) == (0, [])
+    assert {row["Type"] for row in stats} >= WAYS
+    assert "time to first answer token" in (tmp_path / "load.html").read_text()
+    for way in ("chat streams", "grpc streams"):
+        assert len([row for row in stats if row["Type"] == way]) == 4
+    assert not aftermath.settled(lambda: aftermath.live_state(replay), 30)
+
+
+def test_a_wrong_split_fails_on_every_way(replay, tokenizer_folder, tmp_path):
+    """With this tokenizer, the users expect one word of each thought to be another."""
+    tokenizer = Tokenizer.from_file(str(tokenizer_folder / "tokenizer.json"))
+    tokenizer.decoder = decoders.Sequence([tokenizer.decoder, decoders.Replace("This", "That")])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    flags = [f"--url={replay.url}", f"--grpc-url={replay.grpc_url}", "--users=24", "--seconds=3"]
+    status, _, failures = run_load(tmp_path, *flags, "--exact", f"--tokenizer={tmp_path}")
+    assert status == 1
+    assert {row["Method"] for row in failures if "wrong split" in row["Error"]} == WAYS
+
+
+def test_a_leaked_marker_fails_without_the_recordings(replay, tmp_path):
+    def shorten(body):
+        body.update({name: 300 for name, value in body.items() if value == 4000})
+
+    with tampered(replay, shorten, leak_marker, key="k") as url:
+        status, _, failures = run_load(
+            tmp_path, f"--url={url}", "--api-key=k", "--users=9", "--seconds=2"
+        )
+    assert status == 1
+    assert any("the marker </think> is in the text" in row["Error"] for row in failures)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "fault"),
+    [
+        ("thinking", {"content": "a</think>b"}, "marker"),
+        ("thinking", {"reasoning": ""}, "but no reasoning"),
+        ("thinking", {"reasoning_tokens": 0}, "no reasoning token"),
+        ("thinking", {"finish": None}, "finish reason is None"),
+        ("thinking", {"finish": "length"}, "before max_tokens"),
+        ("thinking", {"output_tokens": 513}, "exceed"),
+        ("thinking", {"output_tokens": None}, "missing"),
+        ("thinking", {"calls": [Call("f", "{}")]}, "no tool was offered"),
+        ("stop", {"content": "Finally"}, "stop string"),
+        ("tools", {"finish": "stop"}, "finish reason is stop"),
+        ("tools", {"calls": [Call("f", "{")]}, "not a JSON object"),
+        ("tools", {"calls": [], "finish": "stop", "content": "<tool_call>"}, "in the content"),
+    ],
+)
+def test_each_invariant_can_fail(script, kind, change, fault):
+    ask = Ask(kind, 0, stream=True, max_tokens=512)
+    right = script.expected(ask, is_raw=False)
+    check(ask, right, None)
+    with pytest.raises(BadReplyError, match=fault):
+        check(ask, replace(right, **change), None)
+
+
+@pytest.mark.parametrize("was_left", [False, True])
+def test_a_neighbours_reply_fails_only_the_exact_check(script, was_left):
+    ask = Ask("thinking", 0, stream=True, max_tokens=512)
+    other = replace(script.expected(replace(ask, variant=3), is_raw=False), was_left=was_left)
+    check(ask, other, None)
+    with pytest.raises(BadReplyError, match="recording"):
+        check(ask, other, script)
