@@ -36,7 +36,7 @@ APIS: dict[str, type[ApiRequest]] = {
     "/v1/completions": CompletionRequest,
     "/v1/responses": ResponsesRequest,
 }
-_LARGE_BODY_BYTES = 2**20
+_LARGE_BODY_BYTES = 2**15
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
 

@@ -48,16 +48,22 @@ def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOp
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the frontend takes over.
     bind(settings.host, settings.port, "--openai-port").close()
     flags, settings = _triton_flags(settings, options)
-    with tempfile.TemporaryDirectory(prefix="thinksplit-") as scratch:
+    # Triton passes a model's path through a shell unquoted, so it gets to see only plain ones.
+    temporary = tempfile.gettempdir()
+    parent = temporary if shlex.quote(temporary) == temporary else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="thinksplit-", dir=parent) as scratch:
+        repository = Path(scratch) / "models"
         command = triton_command(Path(scratch))
         if isinstance(models, Settings):
-            repository = _prepare(models, Path(scratch) / "models")
+            _prepare(models, repository)
             if options.control_mode == "explicit" and not options.load_models:
                 flags.append("--load-model=*")
-        elif not (repository := models).is_dir():
+        elif models.is_dir():
+            repository.symlink_to(models.resolve())
+        else:
             raise SetupError(f"--model-repository: {models} is not a folder")
         log.info("starting Triton")
-        flags.append(f"--model-repository={repository.resolve()}")
+        flags.append(f"--model-repository={repository}")
         triton = TritonProcess(command, flags, options.verbose_level > 0)
         is_healthy = False
         try:
@@ -117,13 +123,12 @@ class _Supervisor:
         return self._triton.failure()
 
 
-def _prepare(settings: Settings, repository: Path) -> Path:
+def _prepare(settings: Settings, repository: Path) -> None:
     settings = msgspec.structs.replace(settings, engine=choose_engine(settings.engine))
     folder = check_settings(settings, logs_family=False)  # Preprocessing will.
     log.info("the engine is %s", settings.engine)
     # With the folder named, no step has to ask the hub again.
     write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)
-    return repository
 
 
 def _triton_flags(

@@ -1,0 +1,51 @@
+"""Imports point inwards."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "python_backend" / "thinksplit"
+
+# A part may import the parts of earlier layers, and no others.
+LAYERS = [
+    {"split", "errors"},
+    {"textfile"},
+    {"checkpoint", "families"},
+    {"splitter", "encoding"},
+    {"engines", "chat", "__init__"},
+    {"steps", "explain"},
+    {"system"},
+    {"frontend"},
+    {"launch"},
+    {"demo"},
+    {"cli"},
+    {"__main__"},
+]
+# The frontend runs outside Triton, and takes only the contract from the steps.
+STEPS_FOR_OUTSIDERS = {"contract", "inputs", "messages", "settings", "shapes"}
+SOURCES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
+
+
+def imports_of(source):
+    for node in ast.walk(ast.parse((PACKAGE / source).read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def layer_of(part):
+    return next(index for index, parts in enumerate(LAYERS) if part in parts)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_imports_point_inwards(source):
+    part = source.partition("/")[0].removesuffix(".py")
+    for top, *path in imports_of(source):
+        if top == "triton_python_backend_utils":
+            assert part == "steps" or source == "engines/trtllm/calls.py"  # The relay's.
+        if top == "thinksplit" and path[0] != part:
+            assert layer_of(path[0]) < layer_of(part), path
+            assert path[0] != "steps" or path[1] in STEPS_FOR_OUTSIDERS, path
