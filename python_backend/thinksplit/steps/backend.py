@@ -1,7 +1,11 @@
 """Triton's Python API, as the three steps use it. Importable only inside Triton."""
 
+import atexit
 import json
 import logging
+import os
+import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -43,7 +47,21 @@ class _TritonLog(logging.Handler):
 def read_settings(args: Mapping[str, str]) -> Settings:
     parameters = json.loads(args["model_config"]).get("parameters", {})
     texts = {name: value["string_value"] for name, value in parameters.items()}
+    for name in texts.keys() & {"model", "tokenizer"}:
+        texts[name] = _ascii_alias(texts[name])
     return Settings.from_parameters(texts, Path(args["model_repository"]))
+
+
+def _ascii_alias(model: str) -> str:
+    """Triton's Python encodes file names as ASCII whatever the locale, so it cannot open others."""
+    folder = Path(os.fsdecode(model.encode()))
+    if model.isascii() or not folder.is_dir():
+        return model
+    alias = tempfile.mkdtemp(prefix="thinksplit-")
+    atexit.register(shutil.rmtree, alias)
+    for entry in folder.iterdir():
+        Path(alias, entry.name).symlink_to(entry)
+    return alias
 
 
 def log_to_triton() -> None:
