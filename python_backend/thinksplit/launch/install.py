@@ -21,6 +21,8 @@ class Command(NamedTuple):
 
 def triton_command(scratch: Path) -> Command:
     """How to start Triton so that its Python backend sees this Python's packages."""
+    if sys.platform == "linux" and not os.access("/tmp", os.W_OK):
+        raise SetupError("Triton's Python backend needs to write to /tmp, whatever TMPDIR says")
     environment = dict(os.environ)
     _prepend(environment, "PATH", _python_folder(scratch))
     if binary := shutil.which("tritonserver") or shutil.which(_NGC_BINARY):

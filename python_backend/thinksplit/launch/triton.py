@@ -19,9 +19,8 @@ from thinksplit.system import end_with_parent
 
 log = logging.getLogger("thinksplit")
 
-_EXIT_SECONDS = 3
-"""For requests still in Triton. The frontend has let its own finish before."""
-_UNLOAD_SECONDS = 20
+_EXIT_SECONDS = 20
+"""For other callers' requests to end, and then for the engine to shut down."""
 _LOG_LINE = re.compile(r"([IWE])\d{4} [\d:.]+ \d+ \S+\] ?(.*)", re.DOTALL)
 _LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
 _NO_GPU_NOISE = re.compile(r"NVML|DCGM|pinned|CUDA (driver|memory pool)|CudaDriverHelper", re.I)
@@ -81,7 +80,7 @@ class TritonProcess:
             if is_healthy and self._is_serving:
                 self._process.terminate()
                 with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(_EXIT_SECONDS + _UNLOAD_SECONDS)
+                    self._process.wait(_EXIT_SECONDS + 5)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
