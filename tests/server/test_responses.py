@@ -182,8 +182,9 @@ def test_a_tool_loop_hands_back_its_items(server, stream, input, tool, call, ans
     assert said(second)[-1] == ("message", answer)
 
 
-def test_reasoning_comes_back_as_a_summary_too_but_not_encrypted(server):
-    _, call = respond(server, "[call]", tools=[TIDES])["output"]
+def test_reasoning_also_comes_back_as_a_summary_or_packed(server, stream):
+    include = ["reasoning.encrypted_content"]
+    thought, call = respond(server, "[call]", stream, tools=[TIDES], include=include)["output"]
 
     def second_turn(**reasoning):
         items = [user("[call]"), {"type": "reasoning", **reasoning}, call, result_of(call)]
@@ -191,6 +192,8 @@ def test_reasoning_comes_back_as_a_summary_too_but_not_encrypted(server):
 
     summary = [{"type": "summary_text", "text": "Ask the table."}]
     assert second_turn(summary=summary) == ("message", "At 06:10.")
+    assert second_turn(encrypted_content=thought["encrypted_content"]) == ("message", "At 06:10.")
+    # Another provider's is passed over, so the model asks again.
     assert second_turn(summary=[], content=None, encrypted_content="gAAA")[0] == "function_call"
 
 
@@ -300,6 +303,7 @@ def test_what_codex_sends_is_accepted(server):
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "item_reference"),
         ({"input": [{"type": "web_search_call", "id": "ws_1"}]}, "web_search_call"),
         ({"input": [user([{"type": "input_image", "image_url": "data:,"}])]}, "input_image"),
+        ({"input": [{"type": "reasoning", "encrypted_content": "thinksplit.1.%"}]}, "damaged"),
         ({"input": []}, "input"),
         ({"text": {"format": {"type": "json_schema", "name": "p"}}}, "needs a schema"),
         ({"reasoning": {"effort": "heroic"}}, "reasoning.effort"),

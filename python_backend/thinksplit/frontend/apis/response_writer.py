@@ -4,6 +4,7 @@ import time
 import uuid
 
 from thinksplit.frontend.apis.fields import Json
+from thinksplit.frontend.apis.packed_reasoning import pack
 from thinksplit.frontend.apis.response_tools import OfferedTool, free_text
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Usage, data_line
@@ -19,9 +20,10 @@ _TEXT_EVENTS = {
 
 
 class ResponseWriter:
-    def __init__(self, echoed: Json, tools: dict[str, OfferedTool]) -> None:
+    def __init__(self, echoed: Json, tools: dict[str, OfferedTool], packs_reasoning: bool) -> None:
         self.id = _new_id("resp")
         self._tools = tools
+        self._packs_reasoning = packs_reasoning
         self._output: list[Json] = []
         self._response: Json = echoed | {
             "id": self.id,
@@ -138,6 +140,8 @@ class ResponseWriter:
         else:
             if item["type"] == "message":  # Its last tokens may have added no text.
                 self._take_logprobs()
+            elif self._packs_reasoning:
+                item["encrypted_content"] = pack(text)
             item["content"] = [part := self._part(text)]
             extra = {"logprobs": self._logprobs} if item["type"] == "message" else {}
             self._emit_of_item(done, text=text, **extra)

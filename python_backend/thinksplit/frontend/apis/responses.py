@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from thinksplit.chat import ChatTemplate
 from thinksplit.frontend.apis.common import ConversationRequest
 from thinksplit.frontend.apis.fields import Fields, Json, TextPart, guide_of, joined
+from thinksplit.frontend.apis.packed_reasoning import unpack
 from thinksplit.frontend.apis.response_tools import (
     NamedChoice,
     OfferedTool,
@@ -21,6 +22,7 @@ from thinksplit.frontend.settings import FrontendSettings
 
 _STATELESS = "nothing is stored, so send the whole conversation as input"
 _LOGPROBS = "message.output_text.logprobs"
+_PACKED_REASONING = "reasoning.encrypted_content"
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
@@ -30,6 +32,7 @@ class Item(Fields):
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[TextPart] = ""
     summary: list[TextPart] = []
+    encrypted_content: str = ""
     call_id: str = ""
     name: str = ""
     namespace: str = ""
@@ -121,7 +124,7 @@ class ResponsesRequest(ConversationRequest):
             "text": self.text.model_dump(by_alias=True, exclude_none=True),
             "tools": [tool.model_dump(exclude_unset=True) for tool in self.tools],
         }
-        return ResponseWriter(echoed, self._offered_tools())
+        return ResponseWriter(echoed, self._offered_tools(), _PACKED_REASONING in self.include)
 
     @property
     def _items(self) -> list[Item]:
@@ -149,7 +152,7 @@ class ResponsesRequest(ConversationRequest):
 
 def _add_to_turn(messages: list[Json], item: Item) -> None:
     """The reasoning, text and calls of one turn are separate items, but one message."""
-    text = joined(item.content) or joined(item.summary)
+    text = joined(item.content) or unpack(item.encrypted_content) or joined(item.summary)
     if item.type not in _CALLS and not text:
         return  # Such as another provider's encrypted reasoning.
     if not messages or messages[-1]["role"] != "assistant":
