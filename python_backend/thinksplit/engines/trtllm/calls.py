@@ -10,6 +10,7 @@ response at a time: otherwise a full queue in the engine would freeze the stream
 import asyncio
 import logging
 import threading
+import time
 import uuid
 from collections.abc import AsyncGenerator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ log = logging.getLogger("thinksplit")
 _STOPS_AT_A_TIME = 4
 _CLOSING_SECONDS = 10
 _LINGER_SECONDS = 10
+_LAST_LINGER_SECONDS = 0.2
 
 
 class Calls:
@@ -37,6 +39,7 @@ class Calls:
         self._loop = asyncio.get_running_loop()
         self._starting = asyncio.Semaphore(max_starting)
         self._stopper = ThreadPoolExecutor(_STOPS_AT_A_TIME, "thinksplit-relay-stop")
+        self._lingering: dict[int, Any] = {}
         self._live = 0
         self._ended = threading.Condition()
 
@@ -80,6 +83,8 @@ class Calls:
         self._stopper.shutdown()
         with self._ended:
             self._ended.wait_for(lambda: not self._live, _CLOSING_SECONDS)
+        time.sleep(_LAST_LINGER_SECONDS)
+        self._lingering.clear()  # Left to the interpreter's exit, they outlive their memory.
 
     def _call(self, request_id: str, inputs: Tensors, outputs: list[str]) -> Iterator[Tensors]:
         """Returns once the first response is there."""
@@ -104,7 +109,9 @@ class Calls:
         finally:
             # A thread of Triton's drops its own reference soon after the end. If that were the
             # last, it would free the arrays without the GIL, and corrupt the heap.
-            self._on_loop(self._loop.call_later, _LINGER_SECONDS, lambda: responses)
+            key = id(responses)
+            self._lingering[key] = responses
+            self._on_loop(self._loop.call_later, _LINGER_SECONDS, self._lingering.pop, key, None)
 
     def _stop(self, request_id: str) -> None:
         try:
