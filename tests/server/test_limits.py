@@ -24,6 +24,7 @@ BAD_FIELDS = [
     ({"messages": []}, "messages"),
     ({"messages": [{"role": "wizard", "content": "Hi"}]}, "messages.0.role"),
     ({"messages": [user([{"type": "image_url", "image_url": {}}])]}, "image_url"),
+    ({"messages": [user("Hi")] * 4097}, "4096 messages"),
     ({"max_tokens": 0}, "max_tokens"),
     ({"temperature": -1}, "temperature"),
     ({"top_p": 1.5}, "top_p"),

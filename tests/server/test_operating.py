@@ -23,11 +23,19 @@ def test_the_models_are_listed_with_their_context_length(server):
 
 def test_what_does_not_apply_is_named(server):
     assert "embeddings" in server.http.post("/v1/embeddings", json={}).json()["error"]["message"]
-    for action in ("hybrid/unload", "other/load"):
+    for action in ("hybrid/unload", "hybrid/load", "other/load"):
         response = server.http.post(f"/v1/models/{action}")
         assert response.status_code == 400
         assert "--model-control-mode explicit" in response.json()["error"]["message"]
     assert server.http.get("/v1/nothing").json()["error"]["message"].endswith("/v1/nothing")
+
+
+def test_only_listed_web_pages_may_call(server):
+    def preflight(origin):
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        return server.http.options("/v1/chat/completions", headers=headers).status_code
+
+    assert (preflight("http://localhost"), preflight("http://pages.example")) == (200, 400)
 
 
 def test_a_key_guards_the_frontend_and_the_triton_beside_it(serve):

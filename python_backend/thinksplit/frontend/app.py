@@ -9,6 +9,7 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -48,7 +49,7 @@ class Frontend:
         self.is_draining = False
         self._settings = settings
 
-    def app(self) -> Starlette:
+    def app(self) -> ASGIApp:
         route = self._route
         routes = [
             *(
@@ -67,7 +68,9 @@ class Frontend:
             route("GET", "/openapi.json", "health", self._openapi),
         ]
         kinds = (HTTPException, HttpError, RequestError, UnavailableError, GenerationError)
-        return Starlette(routes=routes, exception_handlers=dict.fromkeys((*kinds, 500), _refuse))
+        handlers: dict[Any, Any] = dict.fromkeys((*kinds, 500), _refuse)
+        app = Starlette(routes=routes, exception_handlers=handlers)
+        return CORSMiddleware(app, self._settings.origins, allow_methods=["*"], allow_headers=["*"])
 
     def _route(self, method: str, path: str, group: str, handler: Handler) -> Route:
         async def endpoint(request: Request) -> ASGIApp:

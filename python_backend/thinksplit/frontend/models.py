@@ -64,6 +64,7 @@ class Models:
         self._ever_loaded: dict[str, ServedModel] = {}
         self._trouble: str | None = "Triton has not answered yet"
         self._refreshing = asyncio.Lock()
+        self._changing = asyncio.Lock()
 
     @property
     def failure(self) -> str | None:
@@ -103,19 +104,24 @@ class Models:
     async def load(self, name: str) -> ServedModel:
         known = {model.description.name: model.ensemble for model in self._ever_loaded.values()}
         ensemble = known.get(name, name)
-        if ensemble in self._loaded:
-            raise RequestError(f"Model '{name}' is already loaded")
-        await self._triton.load(ensemble)
-        await self.refresh()
+        async with self._changing:
+            if ensemble in self._loaded:
+                raise RequestError(
+                    f"Model '{name}' is already loaded. "
+                    "Loading and unloading need --model-control-mode explicit."
+                )
+            await self._triton.load(ensemble)
+            await self.refresh()
         return self.find(ensemble)
 
     async def unload(self, name: str) -> None:
         """The ensemble goes first. Its live streams need the steps until they have finished."""
-        model = self.find(name)
-        prefix = model.description.engine_step.removesuffix("tensorrt_llm")
-        await self._triton.unload(model.ensemble)
-        await asyncio.gather(*(self._triton.unload(prefix + step) for step in STEPS))
-        await self.refresh()
+        async with self._changing:
+            model = self.find(name)
+            prefix = model.description.engine_step.removesuffix("tensorrt_llm")
+            await self._triton.unload(model.ensemble)
+            await asyncio.gather(*(self._triton.unload(prefix + step) for step in STEPS))
+            await self.refresh()
 
     async def watch(self) -> None:
         while True:

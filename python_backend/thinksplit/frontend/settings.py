@@ -23,6 +23,7 @@ class FrontendSettings:
     keep_alive_seconds: float = 15
     max_body_bytes: int = 64 * 2**20
 
+    origins: tuple[str, ...] = ("http://localhost",)
     api_keys: tuple[str, ...] = ()
     restricted: dict[str, tuple[str, str]] = field(default_factory=dict)
     """For an API group, the header that it demands and its value."""

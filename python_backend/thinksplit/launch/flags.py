@@ -102,6 +102,12 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
         metavar=("GROUPS", "HEADER", "VALUE"),
         help=f"demand a header for some of: {', '.join(API_GROUPS)}",
     )
+    add(
+        "--allow-origin",
+        action="append",
+        metavar="ORIGIN",
+        help="a web page that may call the API; repeatable (http://localhost)",
+    )
     add("--http-max-input-size", type=number(int, 1), default=64 * 2**20, metavar="BYTES")
     add(
         "--drain-timeout",
@@ -168,6 +174,7 @@ def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
         drain_seconds=args.drain_timeout,
         keep_alive_seconds=args.keep_alive_interval,
         max_body_bytes=args.http_max_input_size,
+        origins=tuple(args.allow_origin or FrontendSettings.origins),
         api_keys=tuple(keys),
         triton_key=args.triton_key or os.environ.get("THINKSPLIT_TRITON_KEY") or None,
         restricted=_restrictions(args.openai_restricted_api),
@@ -226,8 +233,10 @@ def _split_defaults(args: argparse.Namespace) -> dict[str, Any]:
 def _chat_template(args: argparse.Namespace) -> str | None:
     if args.chat_template:
         template: str | None = read_text(args.chat_template)
-    else:
-        template = Checkpoint.open(args.tokenizer).chat_template if args.tokenizer else None
+    elif not args.tokenizer:
+        return None
+    elif not (template := Checkpoint.open(args.tokenizer).chat_template):
+        raise SetupError(f"--tokenizer {args.tokenizer} has no chat template; give --chat-template")
     check_template(template, args.chat_template or args.tokenizer)
     return template
 

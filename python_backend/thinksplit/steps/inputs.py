@@ -81,7 +81,9 @@ def sampling_config(values: Mapping[str, Any]) -> SamplingConfig:
     try:
         return msgspec.convert(values, SamplingConfig, str_keys=True)
     except msgspec.ValidationError as error:
-        raise RequestError(f"bad sampling option: {error}".replace("`$.", "`")) from None
+        problem, _, place = str(error).partition(" - at ")
+        name = place.rpartition("$.")[2].strip("`") or "sampling_config"
+        raise RequestError(f"{name}: {problem}") from None
 
 
 class Inputs:

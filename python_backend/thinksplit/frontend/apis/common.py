@@ -14,6 +14,8 @@ from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.steps.inputs import MAX_CONFIG_BYTES, split_options
 
 MAX_CHOICES = 128
+MAX_MESSAGES = 4096
+"""Some vendors' templates take quadratic time."""
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Budget = Annotated[int, Field(ge=-1)]
@@ -129,6 +131,8 @@ class ConversationRequest(ApiRequest):
         choices: int = 1,
         **rendering: bool,
     ) -> Job:
+        if len(messages) > MAX_MESSAGES:
+            raise RequestError(f"the conversation is over the limit of {MAX_MESSAGES} messages")
         split = settings.split_defaults | without_nulls(
             {
                 "tools": tools or None,
