@@ -97,6 +97,11 @@ def test_the_block_is_closed_exactly_once_at_every_budget(server):
         assert "\ufffd" not in text
 
 
+def test_a_drafted_call_does_not_outlast_the_budget(server):
+    reply = chat(server, "[draft]", tools=TOOLS, thinking_token_budget=40)
+    assert (reply.reasoning_tokens, reply.content, reply.calls) == (42, "391", [])
+
+
 def test_all_legs_share_one_max_tokens(server):
     for limit in range(8, 16):
         reply = chat(server, "[long thought]", thinking_token_budget=10, max_tokens=limit)

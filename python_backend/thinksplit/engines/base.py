@@ -33,7 +33,8 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def in_use(self) -> list[str]:
         """The names of the fields that are not neutral."""
-        return list(msgspec.to_builtins(self))
+        neutral = Sampling()
+        return [n for n in self.__struct_fields__ if getattr(self, n) != getattr(neutral, n)]
 
 
 class Guide(msgspec.Struct, frozen=True):

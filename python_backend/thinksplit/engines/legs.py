@@ -78,6 +78,7 @@ class SteeredTurn:
         self._owed = ""
         """The framing that the model would write next, if an answer is forced now."""
         self._is_calling = False
+        self._block_start: int | None = None
 
     async def run(self) -> Outputs:
         for part in self._parts():
@@ -154,10 +155,12 @@ class SteeredTurn:
     def _is_time_to_steer(self) -> bool:
         steering, watcher = self._steering, self._watcher
         if watcher.phase is Phase.REASONING:
-            budget = steering.thinking_budget
+            # The watcher's own count pauses inside what may yet prove to be a call.
+            if self._block_start is None:
+                self._block_start = watcher.output_tokens - watcher.reasoning_tokens
+            budget, spent = steering.thinking_budget, watcher.output_tokens - self._block_start
             is_mid_character = bool(self._characters.getstate()[0])
-            slack = 3 if is_mid_character else 0
-            return budget is not None and watcher.reasoning_tokens >= budget + slack
+            return budget is not None and spent >= budget + (3 if is_mid_character else 0)
         return watcher.phase is Phase.ANSWER and steering.binds and not steering.may_call
 
     async def _run_freely(self) -> Outputs:

@@ -6,6 +6,8 @@ import logging
 import os
 import shutil
 import tempfile
+import time
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,11 @@ _STATUS: dict[type[BaseException], str] = {
     UnavailableError: "UNAVAILABLE",
     GenerationError: "INTERNAL",
 }
+
+
+# A thread of Triton's drops its reference to a BLS iterator a moment after the last response. If
+# that were the last one, it would free the arrays without the GIL, and corrupt the heap.
+_lingering: deque[Any] = deque(maxlen=1024)
 
 
 class _TritonLog(logging.Handler):
@@ -106,9 +113,18 @@ def tell_engine(engine_step: str, report: Report) -> int:
         requested_output_names=["context_length"],
     )
     try:
-        response, *_ = request.exec(decoupled=True)
+        responses = request.exec(decoupled=True)
+        _lingering.append(responses)
+        response, *_ = responses
     except pb_utils.TritonModelException as error:
         raise UnavailableError(f"{engine_step} cannot be reached: {error}") from None
     if response.has_error():
         raise UnavailableError(f"{engine_step} cannot be reached: {response.error().message()}")
     return int(pb_utils.get_output_tensor_by_name(response, "context_length").as_numpy().item())
+
+
+def release_calls() -> None:
+    """For `finalize`. Left to the interpreter's exit, the iterators would outlive their memory."""
+    if _lingering:
+        time.sleep(0.2)
+        _lingering.clear()

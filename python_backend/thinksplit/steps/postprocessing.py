@@ -67,6 +67,7 @@ class TritonPythonModel:
         self._report_now.set()
         self._keeper.join(timeout=5)
         self._ledger.close()
+        backend.release_calls()
 
     def _take(self, request: Request, chunk: Chunk) -> Reply | None:
         """None for a description, and for a stream that began before this process or was reaped."""

@@ -58,6 +58,7 @@ class TritonPythonModel:
 
     def finalize(self) -> None:
         self._aside.shutdown()
+        backend.release_calls()
 
     def _answer(self, sender: Sender, inputs: Inputs, received_at: float) -> None:
         try:
