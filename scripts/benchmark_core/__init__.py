@@ -1,0 +1,1 @@
+"""Detokenizing and splitting, beside vLLM, SGLang, transformers and a bare tokenizer."""
