@@ -159,6 +159,13 @@ def test_closers_may_be_missing_at_a_normal_end(subject):
         assert subject.split(output, tools=TOOLS).parts == ("", "", [SHORT])
 
 
+@marked
+def test_a_repeated_closer_is_framing(subject):
+    syntax = subject.family.calls[0]
+    output = write_calls(subject.family, [RING]) + (syntax.close or syntax.call_close)
+    assert subject.split(f"{output}\nDone", tools=TOOLS).parts == ("", "Done", [RING])
+
+
 @drafting
 def test_calls_in_reasoning(subject):
     tail, close = opened(subject.family), subject.family.reasoning.close

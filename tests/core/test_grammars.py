@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.core.models import model, tool
+from tests.core.writing import write_calls
 
 TOOLS = [tool("f", a="string", n="integer"), tool("g")]
 F, G = ("f", {"a": "x"}), ("g", {})
@@ -28,6 +29,11 @@ def check(family, output, content, calls, ended="stop", tools=TOOLS):
         ('[{"name": "f", "arguments": {"a": "x"}}, {"name": "g"}]', "", [F, G]),
         ('{"name": "g"}\n{"name": "g"}', "", [G, G]),
         ('{"name": "g"} done', "done\n", [G]),
+        ('{"name": "f", "args": {"a": "x"}}', "", [F]),
+        ('{"name": "f", arguments: {"a": "x"}}', "", [F]),
+        ('{"n": 1, "name": "f", "id": "c", "a": "x"}', "", [("f", {"n": 1, "a": "x"})]),
+        ('{"name": "f", "a": "x"', "", [("f", '{"a": "x"')]),
+        ('{"why": "so", "name": "f", "arguments": {"a": "x"}, "n": 1}', "", [F]),
     ],
 )
 def test_json_objects(body, content, calls):
@@ -47,6 +53,14 @@ def test_a_broken_block_leaves_its_neighbours_alone():
     check("qwen3", f"<tool_call>\n{call}", "<tool_call>", [G])
     check("qwen3", f'<tool_call>{{"name": "f", "arguments": {{{call}', "", [("f", "{"), G])
     check("qwen3", f'{call}\n<tool_call>{{"na', '<tool_call>{"na', [G], "length")
+
+
+def test_a_string_without_its_last_quote_swallows_no_text():
+    broken = '<tool_call>\n{"name": "f\n</tool_call>'
+    check("qwen3", f'{broken}\n<tool_call>{{"name": "g"}}</tool_call>', broken, [G])
+    check("qwen3", '<tool_call>{"name": "g", "oops\n</tool_call>Hi', '"oops\nHi', [G])
+    check("qwen3", '<tool_call>{"name": "g", "id": "c</tool_call>Hi', '"c</tool_call>Hi', [G])
+    check("qwen3", '<tool_call>{"name": "g", "argu', "", [("g", "")], "length")
 
 
 @pytest.mark.parametrize("before", ["", "<think>"])
@@ -74,6 +88,10 @@ def test_an_abandoned_draft_does_not_hide_the_real_call():
         ('Like {"name": "g"}', None, []),
         ("[1, 2] or [g()]", None, []),
         ("<|python_tag|>print(1)", None, []),
+        ('So\n<function=f>{"a": "x"}</function>', "So", [F]),
+        ("So <function=g>{}</function>", None, []),
+        ("<function=other>{}</function>", None, []),
+        ("[g (see below)]", None, []),
     ],
 )
 def test_bare_calls(output, content, calls):
@@ -92,6 +110,22 @@ def test_bare_calls(output, content, calls):
 )
 def test_named_json(output, content, calls):
     check("mistral", output, content, calls)
+
+
+def test_the_name_is_known_where_the_id_starts():
+    check("mistral", "[TOOL_CALLS]f[CALL_ID]abc", "", [("f", "")], "length")
+
+
+@pytest.mark.parametrize(
+    ("fenced", "ended", "call"),
+    [
+        ('f\n```\n{"a": "x"}\n```<｜tool▁call▁end｜>', "stop", F),
+        ("g\n```<｜tool▁call▁end｜>", "stop", G),
+        ("f\n```js", "length", ("f", "")),
+    ],
+)
+def test_a_fence_without_its_language(fenced, ended, call):
+    check("deepseek_r1", f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>{fenced}", "", [call], ended)
 
 
 def test_call_ids_follow_the_family_and_differ():
@@ -236,6 +270,19 @@ def test_python_literals(source, arguments):
     check("lfm2", output, "Done.", [("f", arguments)])
 
 
+@pytest.mark.parametrize("key", ["$top", "@id", "page[size]", "first name", "größe"])
+def test_keys_need_not_be_identifiers(key):
+    calls = [("f", {"a": "x", key: "y"})]
+    for family in ("lfm2", "gemma4"):
+        check(family, write_calls(model(family).family, calls), "", calls)
+
+
+@pytest.mark.parametrize("bracket", ["", "]"])
+def test_a_python_string_ends_before_the_closer(bracket):
+    output = f"<|tool_call_start|>[f(a='x'{bracket}<|tool_call_end|>Done."
+    check("lfm2", output, "Done.", [("f", '{"a": "x"')])
+
+
 def test_what_no_literal_can_say_is_content():
     check(
         "lfm2",
@@ -249,6 +296,7 @@ def test_bare_keys():
     output = '<|tool_call>call:f{a b:<|"|>\\n\'{<|"|>,c:{<|"|>d:<|"|>:None}}<tool_call|>'
     check("gemma4", output, "", [("f", {"a b": "\\n'{", "c": {"d:": None}})])
     check("gemma4", "<|tool_call>call:g<tool_call|>", "", [G])
+    check("gemma4", "<|tool_call>call:g {}<tool_call|>", "", [G])
 
 
 @pytest.mark.parametrize(

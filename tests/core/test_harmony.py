@@ -41,6 +41,8 @@ def subject(request):
         ("<|channel|>finalNo marker.", ("", "No marker.", [])),
         (f"{THINK}A{FINAL}B<|message|>C", ("A", "BC", [])),
         (f"{THINK}A{NEXT}", ("A", "", [])),
+        (f"{THINK}A<|end|>assistant{FINAL}B", ("A", "B", [])),
+        ("assistants help", ("", "assistants help", [])),
     ],
 )
 def test_messages_are_routed_by_their_headers(subject, output, parts):
@@ -72,6 +74,14 @@ def test_several_analysis_messages_are_one_reasoning(subject):
     assert inline.reasoning_tokens == len(first + second)
     unclosed = subject.split_ids(prompt, first + second, unclosed_reasoning="content")
     assert unclosed.parts == ("A", "B", [])
+
+
+@pytest.mark.parametrize(("text", "held"), [("A E", {"stop": "END"}), ("A ", {"tools": TOOLS})])
+def test_reasoning_as_content_does_not_overtake_held_text(subject, text, held):
+    output = f"{NOTE}{text}{NEXT}{THINK}R"
+    assert subject.split(output, unclosed_reasoning="content", **held).content == f"{text}\nR"
+    inline = subject.split(output, reasoning_format="inline", **held)
+    assert inline.content == f"{text}<think>\nR\n</think>\n\n"
 
 
 def test_start_state_opens_a_message(subject):

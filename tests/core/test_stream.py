@@ -7,6 +7,7 @@ import numpy
 import pytest
 
 from tests.core.models import model, tool
+from tests.core.writing import write_turn
 from thinksplit import Content, Finish, Reasoning
 from thinksplit.split.stream import Phase, Place
 
@@ -62,6 +63,15 @@ def test_prompts(family, prompt, output, reasoning):
     subject = model(family)
     outcome = subject.split_ids(subject.encode(prompt), subject.encode(output))
     assert outcome.parts == (reasoning, "B", [])
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma4", "llama3"])
+def test_a_header_that_the_model_writes_itself_is_framing(family):
+    subject = model(family)
+    thought = "A" if subject.family.reasons else ""
+    turn = write_turn(subject.family, thought, f"B {subject.header}", [])
+    outcome = subject.split_ids([], subject.encode(f"{subject.header}\n\n{turn}"))
+    assert outcome.parts == (thought, f"B {subject.header}", [])
 
 
 def test_start_state_overrides_the_tail(qwen):

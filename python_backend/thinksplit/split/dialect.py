@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from thinksplit.split.calls.reader import CallReader
 from thinksplit.split.family import Block, Family
-from thinksplit.split.lexicon import Lexicon
+from thinksplit.split.lexicon import Lexicon, has_code
 from thinksplit.split.prompt import TailFinder
 from thinksplit.split.scanner import terminals
 from thinksplit.split.vocabulary import Vocabulary
@@ -30,6 +30,9 @@ class Dialect:
         self.end_ids = tuple(dict.fromkeys(id for id in (*eos_ids, *turn_ends) if id is not None))
         self.lexicon = Lexicon(vocabulary, (text for _, text in family.markers()), self.end_ids)
         self.tails = TailFinder(family, self.lexicon)
+        headers = map(self.lexicon.mark, family.headers if family.reasons or family.calls else ())
+        self.headers = terminals(*(header for header in headers if has_code(header[0])))
+        """Those that no ordinary text could start like. A model may write its own header."""
         self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
         self.answer = BlockMarkers(family.answer, self.lexicon)
         self.calls = CallReader(family.calls, self.lexicon)

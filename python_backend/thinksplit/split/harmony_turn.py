@@ -19,6 +19,7 @@ from thinksplit.split.turn import Turn
 
 _WORD = re.compile(rf"[^\s<{{{CODES}]*")
 _RECIPIENT = "to="
+_ROLE = terminals("assistant")
 
 
 class _Markers:
@@ -31,7 +32,7 @@ class _Markers:
         self.body_ends = (*self.ends, self.start, self.channel)
         self.any = terminals(*self.body_ends, self.constrain, self.message)
         self.words_after = {
-            self.start: terminals("assistant"),
+            self.start: _ROLE,
             self.channel: terminals("analysis", "commentary", "final"),
             self.constrain: terminals("json"),
         }
@@ -93,14 +94,14 @@ class HarmonyTurn(Turn):
                 scanner.skip(end)
                 scanner.unmark()
                 return None
-            elif not has_begun:
+            elif not has_begun and not (yield from scanner.sees(_ROLE)):
                 header.text = space
                 break
             else:
                 # One word before the header's next part is a role or a content type.
                 word = yield from scanner.take(_WORD)
                 gap = yield from scanner.space()
-                is_cut = scanner.is_over and scanner.ending == "length"
+                is_cut = has_begun and scanner.is_over and scanner.ending == "length"
                 if not (word and (is_cut or (yield from scanner.sees(markers.header_parts)))):
                     header.text = space + word + gap
                     break
@@ -119,10 +120,16 @@ class HarmonyTurn(Turn):
     def _read_body(self, header: _Header) -> Reading[None]:
         text = self.scanner.generated(header.text)
         if header.channel == "analysis" and not header.recipient:
+            # Reasoning that is returned as content must not overtake content that is held back.
+            if self._options.reasoning_format == "inline":
+                self._release_content()
             self._start_reasoning()
             self.reading = Place.REASONING
             self._reasoning.write(text)
-            self._end_reasoning(is_closed=(yield from self._copy_body(self._reasoning)))
+            is_closed = yield from self._copy_body(self._reasoning)
+            if not is_closed and self._options.unclosed_reasoning == "content":
+                self._release_content()
+            self._end_reasoning(is_closed)
             if not self._content.has_text:
                 self._content.drop_newlines()
             return

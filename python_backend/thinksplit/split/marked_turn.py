@@ -38,6 +38,9 @@ class MarkedTurn(Turn):
     def _decide(self) -> Reading[Phase]:
         scanner, markers = self.scanner, self._dialect.reasoning
         space = yield from scanner.space()
+        if (yield from scanner.accept(self._dialect.headers)):
+            self._content.drop_newlines()
+            space = yield from scanner.space()
         if (yield from scanner.sees(markers.open)):
             self.progress.mark_block_start()
             return Phase.REASONING
@@ -100,10 +103,11 @@ class MarkedTurn(Turn):
         return None
 
     def _skip_framing(self) -> Reading[None]:
-        """Before any answer text, a close marker is dropped however often it comes."""
+        """Before any answer text, close markers and headers are dropped however often they come."""
+        slips = terminals(self._dialect.reasoning.close_text, *self._dialect.headers.strings)
         while True:
             yield from self.scanner.space(self._content)
-            if (yield from self.scanner.accept(self._dialect.reasoning.close)):
+            if (yield from self.scanner.accept(slips)):
                 self._content.drop_newlines()
             elif not (yield from self._accept_opener(self._dialect.answer)):
                 return

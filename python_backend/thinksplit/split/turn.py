@@ -60,6 +60,9 @@ class Turn:
 
     def finish(self, ending: Ending) -> None:
         self.scanner.finish(ending)
+        self._release_content()
+
+    def _release_content(self) -> None:
         self._content.end()
         self._content_outlet.end()
 

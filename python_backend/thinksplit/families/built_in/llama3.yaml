@@ -7,5 +7,10 @@ calls:
   - {grammar: json, arguments_key: parameters}
   - {grammar: json, open: "<|python_tag|>"}
   - {grammar: python}
+  - grammar: named_json
+    open: "<|python_tag|>"
+    call_open: "<function="
+    name_close: ">"
+    call_close: "</function>"
 detect:
   - template: ["<|start_header_id|>", "<|eot_id|>"]

@@ -112,12 +112,16 @@ class ListGrammar(Grammar):
 
 
 def skip_closer(scanner: Scanner, closer: str) -> Reading[bool]:
-    """Drop a closer that may be missing or cut short, with the whitespace before it."""
+    """Drop a closer that may be missing, cut short or repeated, with the whitespace before it."""
     if not closer:
         return False
     wanted = terminals(closer)
     yield from scanner.space()
-    found = bool((yield from scanner.accept(wanted))) or scanner.ends_in(wanted)
+    found = False
+    while (yield from scanner.accept(wanted)):
+        found = True
+        yield from scanner.space()
+    found = found or scanner.ends_in(wanted)
     scanner.mark()
     return found
 

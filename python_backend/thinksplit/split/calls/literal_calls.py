@@ -16,7 +16,7 @@ class PythonGrammar(ListGrammar):
 
     def __init__(self, syntax: PythonSyntax, lexicon: Lexicon) -> None:
         super().__init__(syntax, lexicon)
-        self._literals = Literals(lexicon.spell)
+        self._literals = Literals(lexicon.spell, close=self._close)
 
     def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
         return _read_call(scanner, calls, offered_only, self._literals, "(")
@@ -45,6 +45,8 @@ def _read_call(
     name = yield from scanner.take(_NAME)
     if not name or (offered_only and calls.schema(name) is None):
         return False
+    if not offered_only and calls.schema(name) is not None:  # Any other word may start a sentence.
+        yield from scanner.space()
     found = yield from scanner.sees(terminals(bracket, call_close))
     if not found:
         return False

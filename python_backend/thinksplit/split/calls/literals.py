@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 from thinksplit.split.calls.json_text import CONSTANTS, NUMBER, StringWriter, quoted, scalar_start
 from thinksplit.split.lexicon import CODES, SPACE
-from thinksplit.split.scanner import Reading, Scanner, terminals
+from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
 from thinksplit.split.sinks import Buffer, Sink
 
 _CLOSER_OF = {"{": "}", "[": "]", "(": ")"}
 _OPENERS, _COMMA, _ASSIGN = terminals(*_CLOSER_OF), terminals(","), terminals(":", "=")
 _PYTHON_QUOTES = ("'", '"', "'''", '"""')
-_BARE_KEY = re.compile(rf"[^:=,(){{}}\[\]<\n{CODES}]*")
+_BARE_KEY = re.compile(rf"[^:=,(){{}}<\n{CODES}]*")
 _BARE_VALUE = re.compile(rf"[^,(){{}}\[\]<\n{CODES}]*")
-_KEYWORD = re.compile(r"[\w.-]*")
+_KEYWORD = re.compile(rf"""[^'":=,(){{}}<\n{CODES}]*""")
 _LOOSE_NUMBER = re.compile(r"\+?(-?)([0-9]*)(?:\.([0-9]*))?([eE][+-]?[0-9]+)?")
 _HEX_DIGITS = re.compile("[0-9a-fA-F]*")
 _HEX_ESCAPES = {"x": 2, "u": 4, "U": 8}
@@ -24,8 +24,18 @@ _ESCAPES = dict(zip("\\'\"/abfnrtv\n", [*"\\'\"/\a\b\f\n\r\t\v", ""], strict=Tru
 
 
 class Literals:
-    def __init__(self, spell: Callable[[str], str], raw_quote: str = "", strict: bool = False):
-        """`raw_quote` encloses strings without escapes. `strict` refuses bare words as strings."""
+    def __init__(
+        self,
+        spell: Callable[[str], str],
+        raw_quote: str = "",
+        close: str = "",
+        strict: bool = False,
+    ) -> None:
+        """`raw_quote` encloses strings without escapes, and `close` ends the block of calls.
+
+        `strict` refuses bare words as strings.
+        """
+        self._close = terminals(close, close and f"]{close}")
         self._spell = spell
         self._raw_quote = raw_quote
         self._quotes = terminals(raw_quote, *_PYTHON_QUOTES)
@@ -73,6 +83,8 @@ class Literals:
                 key = source.text
                 yield from scanner.space()
             else:
+                if (yield from scanner.peek()) in ("[", "]"):  # Only inside a key: `page[size]`.
+                    return False
                 word = (yield from scanner.take(_BARE_KEY)).rstrip(SPACE)
                 key = quoted(word)
                 if not word or (self._strict and not NUMBER.fullmatch(word)):
@@ -111,7 +123,7 @@ class Literals:
         while found := (yield from scanner.until(wanted, inside)):
             if found == "\\":
                 yield from _translate_escape(scanner, out, inside)
-            elif is_argument and not (yield from _argument_ends(scanner)):
+            elif is_argument and not (yield from _argument_ends(scanner, self._close)):
                 inside.write(found)
             else:
                 out.write('"')
@@ -119,7 +131,7 @@ class Literals:
         return False
 
 
-def _argument_ends(scanner: Scanner) -> Reading[bool]:
+def _argument_ends(scanner: Scanner, close: Terminals) -> Reading[bool]:
     """Early LFM2.5 escapes no quotes, so one ends an argument only if the call goes on after it."""
     ahead = yield from scanner.space()
     found = yield from scanner.accept(terminals(",", ")"))
@@ -128,6 +140,8 @@ def _argument_ends(scanner: Scanner) -> Reading[bool]:
         keyword = yield from scanner.take(_KEYWORD)
         ahead += keyword + (yield from scanner.space())
         ends = (yield from scanner.peek()) in ("=" if keyword else ")", "")
+    elif (yield from scanner.sees(close)):
+        ends = True
     else:
         following = yield from scanner.peek()
         ends = not following or (found == ")" and bool(re.match(rf"[\],<{CODES}]", following)))
