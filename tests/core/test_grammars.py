@@ -258,6 +258,7 @@ def test_glm_names_and_raw_newlines():
     [
         ("a=True, b=[false, None], c=(1,),", {"a": True, "b": [False, None], "c": [1]}),
         ("from=007, b=+.5, c=1., d=-2e3", {"from": 7, "b": 0.5, "c": 1, "d": -2000}),
+        ("a=1_000, b=1_", {"a": 1000, "b": "1_"}),
         ("a={'k': 1, 2: \"v\"}, b=plain words", {"a": {"k": 1, "2": "v"}, "b": "plain words"}),
         (r"a='\x41\u00e9\U0001F980\ud83e\udd80\d\'\n'", {"a": "Aé🦀🦀\\d'\n"}),
         ("a='''x'y''', b='', c='raw\nline'", {"a": "x'y", "b": "", "c": "raw\nline"}),

@@ -41,6 +41,7 @@ def subject(request):
         ("<|channel|>finalNo marker.", ("", "No marker.", [])),
         (f"{THINK}A{FINAL}B<|message|>C", ("A", "BC", [])),
         (f"{THINK}A{NEXT}", ("A", "", [])),
+        (f'{TO_F}<|message|>["<|end|>"]', ("", "", [("f", ["<|end|>"])])),
         (f"{THINK}A<|end|>assistant{FINAL}B", ("A", "B", [])),
         ("assistants help", ("", "assistants help", [])),
     ],

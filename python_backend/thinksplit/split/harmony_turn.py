@@ -139,7 +139,7 @@ class HarmonyTurn(Turn):
             self.reading = Place.CALL
             self.calls.start(header.name)
             self.scanner.unread(header.text)
-            yield from self._read_arguments()
+            yield from self._read_arguments(is_function=header.name != header.recipient)
             self.calls.end(True)
         else:
             self.reading = Place.CONTENT
@@ -147,11 +147,12 @@ class HarmonyTurn(Turn):
             self._content.write(text)
             yield from self._copy_body(self._content)
 
-    def _read_arguments(self) -> Reading[None]:
+    def _read_arguments(self, is_function: bool) -> Reading[None]:
         """Usually JSON, where a marker inside a string is data. The `python` tool takes code."""
         scanner, markers = self.scanner, self._markers
         space = yield from scanner.space()
-        if (yield from scanner.peek()) == "{":
+        first = yield from scanner.peek()
+        if first == "{" or (first == "[" and is_function):
             yield from copy_container(scanner, self.calls, structure_or(*markers.body_ends))
             space = yield from scanner.space()
         elif (yield from scanner.sees(markers.any)) in markers.body_ends or (

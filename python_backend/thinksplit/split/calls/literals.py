@@ -18,6 +18,7 @@ _BARE_KEY = re.compile(rf"[^:=,(){{}}<\n{CODES}]*")
 _BARE_VALUE = re.compile(rf"[^,(){{}}\[\]<\n{CODES}]*")
 _KEYWORD = re.compile(rf"""[^'":=,(){{}}<\n{CODES}]*""")
 _LOOSE_NUMBER = re.compile(r"\+?(-?)([0-9]*)(?:\.([0-9]*))?([eE][+-]?[0-9]+)?")
+_DIGIT_GAP = re.compile("(?<=[0-9])_(?=[0-9])")
 _HEX_DIGITS = re.compile("[0-9a-fA-F]*")
 _HEX_ESCAPES = {"x": 2, "u": 4, "U": 8}
 _ESCAPES = dict(zip("\\'\"/abfnrtv\n", [*"\\'\"/\a\b\f\n\r\t\v", ""], strict=True))
@@ -168,8 +169,8 @@ def _translate_escape(scanner: Scanner, out: Sink, inside: Sink) -> Reading[None
 
 
 def _number(word: str) -> str | None:
-    """JSON for a number, also for `007`, `+1`, `.5` and `1.`."""
-    parts = _LOOSE_NUMBER.fullmatch(word)
+    """JSON for a number, also for `007`, `+1`, `.5`, `1.` and `1_000`."""
+    parts = _LOOSE_NUMBER.fullmatch(_DIGIT_GAP.sub("", word))
     if not parts or not (parts[2] or parts[3]):
         return None
     sign, whole, fraction, exponent = parts.groups()
