@@ -77,9 +77,16 @@ def _find_folder(model: str) -> Path:
         raise SetupError(f"the model {model!r} is not a folder")
 
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class NoBar(tqdm):
+        """The hub draws a bar even for files that it has cached."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     try:
-        return Path(snapshot_download(model, allow_patterns=_SMALL_FILES))
+        return Path(snapshot_download(model, allow_patterns=_SMALL_FILES, tqdm_class=NoBar))
     except Exception as error:  # The hub's errors share no base across its HTTP libraries.
         cause = str(error).strip().partition("\n")[0]
         raise SetupError(
