@@ -9,7 +9,10 @@ from thinksplit.errors import RequestError
 from thinksplit.frontend.errors import HttpError
 from thinksplit.steps.inputs import parse_json_object
 
-MAX_JSON_VALUES = 1_000_000
+MAX_MARKS = 1_000_000
+_MARKS = [mark.encode() for mark in ",{[<｜"] + [
+    escape % ord(bracket) for bracket in "[<｜" for escape in (rb"\u%04x", rb"\u%04X")
+]
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -31,10 +34,10 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 def parse_body(body: bytes, shape: type[Body]) -> Body:
-    # Tiny values take up to fifty times their size once parsed. This also counts the marks in
-    # strings, which only a prompt of more than a million tokens could have so many of.
-    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
-        raise RequestError(f"the body has more than {MAX_JSON_VALUES} commas and brackets")
+    # Tiny values take up to fifty times their size once parsed, and so does each bracket in a
+    # string that could begin a control token. Only a prompt of about a million tokens has so many.
+    if len(body) > MAX_MARKS and sum(map(body.count, _MARKS)) > MAX_MARKS:
+        raise RequestError(f"the body has more than {MAX_MARKS} commas and brackets")
     try:
         return shape.model_validate(parse_json_object(body, "the body"))
     except ValidationError as error:

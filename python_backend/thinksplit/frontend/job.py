@@ -6,8 +6,12 @@ from typing import Any, Protocol
 import msgspec
 
 from thinksplit.chat import Prompt
+from thinksplit.errors import RequestError
 from thinksplit.split.events import Finish
 from thinksplit.steps.messages import Update
+
+MAX_REPEATED_BYTES = 64 * 2**20
+"""Each choice is a request to Triton, with its own copy of the prompt and the options."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,18 @@ class Job:
     split: dict[str, Any]
     sampling: dict[str, Any]
     stream: bool
+
+    def __post_init__(self) -> None:
+        choices = len(self.prompts) * self.choices_per_prompt
+        if choices == 1:
+            return
+        options = len(msgspec.json.encode([self.split, self.sampling]))
+        texts = sum(len(prompt.text.encode()) for prompt in self.prompts)
+        if choices * options + self.choices_per_prompt * texts > MAX_REPEATED_BYTES:
+            raise RequestError(
+                f"n: the prompts and options of {choices} choices "
+                f"are over the limit of {MAX_REPEATED_BYTES} bytes in all"
+            )
 
 
 class Writer(Protocol):

@@ -9,11 +9,13 @@ from pydantic import Field
 from thinksplit.chat import ChatTemplate
 from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.choices import ChoicesWriter, ResponseFormat, StreamOptions
-from thinksplit.frontend.apis.common import MAX_CHOICES, ConversationRequest
+from thinksplit.frontend.apis.common import MAX_CHOICES, MAX_MESSAGES, ConversationRequest
 from thinksplit.frontend.apis.fields import (
     Fields,
     Json,
+    Many,
     TextPart,
+    at_most,
     first_given,
     joined,
     without_nulls,
@@ -44,10 +46,10 @@ class EarlierCall(Fields):
 
 class Message(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[TextPart] | None = None
+    content: str | Many[TextPart] | None = None
     name: str | None = None
     tool_call_id: str | None = None
-    tool_calls: list[EarlierCall] = []
+    tool_calls: Many[EarlierCall] = []
     reasoning_content: str | None = None
     reasoning: str | None = None
     thinking: str | None = None
@@ -76,8 +78,8 @@ class ChatRequest(ConversationRequest):
         "web_search_options": "there are no hosted tools",
     }
 
-    messages: Annotated[list[Message], Field(min_length=1)]
-    tools: list[Json] | None = None
+    messages: Annotated[Many[Message], Field(min_length=1), at_most(MAX_MESSAGES, "messages")]
+    tools: Many[Json] | None = None
     tool_choice: Literal["none", "auto", "required"] | Json | None = None
     response_format: ResponseFormat = ResponseFormat()
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None

@@ -4,11 +4,11 @@ import json
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, SkipValidation, model_validator
 
 from thinksplit.chat import ChatTemplate, Prompt, Thinking
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.fields import Fields, Json, first_given, without_nulls
+from thinksplit.frontend.apis.fields import Fields, Json, Many, first_given, without_nulls
 from thinksplit.frontend.job import Job, Writer
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.steps.inputs import MAX_CONFIG_BYTES, split_options
@@ -65,7 +65,7 @@ class ApiRequest(Fields):
 
     model: str = ""
     stream: bool = False
-    stop: str | list[str] | None = None
+    stop: str | Many[str] | None = None
 
     temperature: float | None = None
     top_p: float | None = None
@@ -75,7 +75,7 @@ class ApiRequest(Fields):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
-    logit_bias: dict[str, float] | None = None
+    logit_bias: dict[str, SkipValidation[float]] | None = None  # Preprocessing checks its values.
     min_tokens: int | None = None
     ignore_eos: bool | None = None
 
@@ -94,7 +94,8 @@ class ApiRequest(Fields):
     def writer(self, model: str, settings: FrontendSettings) -> Writer: ...
 
     def sampling(self, settings: FrontendSettings, **own: object) -> Json:
-        shared = self.model_dump(include=set(ApiRequest.model_fields) - {"model", "stream", "stop"})
+        names = ApiRequest.model_fields.keys() - {"model", "stream", "stop"}
+        shared = {name: getattr(self, name) for name in names}
         return settings.sampling_defaults | without_nulls(shared | own)
 
 

@@ -9,7 +9,7 @@ from thinksplit.chat import ChatTemplate, Prompt
 from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.choices import ChoicesWriter, ResponseFormat, StreamOptions
 from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
-from thinksplit.frontend.apis.fields import Json
+from thinksplit.frontend.apis.fields import Json, Many
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.split.events import Content, Finish
@@ -21,7 +21,7 @@ class CompletionRequest(ApiRequest):
         "suffix": "write the model's own fill-in markers into the prompt",
     }
 
-    prompt: str | Annotated[list[str], Field(min_length=1)]
+    prompt: str | Annotated[Many[str], Field(min_length=1)]
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     best_of: int | None = None

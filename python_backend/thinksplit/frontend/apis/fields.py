@@ -1,14 +1,16 @@
 """The building blocks of every API's request."""
 
 import json
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from thinksplit.errors import RequestError
 
 Json = dict[str, Any]
 Given = TypeVar("Given")
+Many = Annotated[list[Given], Field(fail_fast=True)]
+"""A list that is refused at its first bad member. Each error that is collected takes a kilobyte."""
 
 
 class Fields(BaseModel):
@@ -20,6 +22,17 @@ class Fields(BaseModel):
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
         return without_nulls(given) if isinstance(given, dict) else given
+
+
+def at_most(limit: int, what: str) -> BeforeValidator:
+    """Refuses a list that is too long before any of its members is built."""
+
+    def check(given: object) -> object:
+        if isinstance(given, list) and len(given) > limit:
+            raise ValueError(f"there are more than the limit of {limit} {what}")
+        return given
+
+    return BeforeValidator(check)
 
 
 def first_given(*values: Given | None) -> Given | None:

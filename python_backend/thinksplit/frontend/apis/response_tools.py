@@ -1,12 +1,13 @@
 """The tools of the Responses API as plain functions, which are all that models know."""
 
 import json
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import model_validator
 
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.fields import Fields, Json, without_nulls
+from thinksplit.frontend.apis.fields import Fields, Json, Many, at_most, without_nulls
+from thinksplit.split.options import MAX_TOOLS
 
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -18,7 +19,7 @@ class Tool(Fields):
     parameters: Json | None = None
     strict: bool | None = None
     format: Json = {}
-    tools: list["Tool"] = []
+    tools: "Tools" = []
 
     @model_validator(mode="after")
     def _refuse_unusable(self) -> "Tool":
@@ -34,6 +35,9 @@ class Tool(Fields):
         if any(tool.type == "namespace" for tool in self.tools):
             raise ValueError("a namespace cannot hold another namespace")
         return self
+
+
+Tools = Annotated[Many[Tool], at_most(MAX_TOOLS, "tools")]
 
 
 class OfferedTool(NamedTuple):

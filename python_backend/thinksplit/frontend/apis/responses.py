@@ -5,13 +5,13 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from thinksplit.chat import ChatTemplate
-from thinksplit.frontend.apis.common import ConversationRequest
-from thinksplit.frontend.apis.fields import Fields, Json, TextPart, guide_of, joined
+from thinksplit.frontend.apis.common import MAX_MESSAGES, ConversationRequest
+from thinksplit.frontend.apis.fields import Fields, Json, Many, TextPart, at_most, guide_of, joined
 from thinksplit.frontend.apis.packed_reasoning import unpack
 from thinksplit.frontend.apis.response_tools import (
     NamedChoice,
     OfferedTool,
-    Tool,
+    Tools,
     flat_name,
     free_text_arguments,
     offered_tools,
@@ -20,6 +20,7 @@ from thinksplit.frontend.apis.response_writer import ResponseWriter
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
 
+_MAX_ITEMS = 4 * MAX_MESSAGES
 _STATELESS = "nothing is stored, so send the whole conversation as input"
 _LOGPROBS = "message.output_text.logprobs"
 _PACKED_REASONING = "reasoning.encrypted_content"
@@ -30,16 +31,16 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 class Item(Fields):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: str | list[TextPart] = ""
-    summary: list[TextPart] = []
+    content: str | Many[TextPart] = ""
+    summary: Many[TextPart] = []
     encrypted_content: str = ""
     call_id: str = ""
     name: str = ""
     namespace: str = ""
     arguments: str = ""
     input: str = ""
-    output: str | list[TextPart] = ""
-    tools: list[Tool] = []
+    output: str | Many[TextPart] = ""
+    tools: Tools = []
 
     @model_validator(mode="before")
     @classmethod
@@ -86,14 +87,14 @@ class ResponsesRequest(ConversationRequest):
         "prompt": "there are no stored prompts, so send instructions",
     }
 
-    input: str | Annotated[list[Item], Field(min_length=1)]
+    input: str | Annotated[Many[Item], Field(min_length=1), at_most(_MAX_ITEMS, "items")]
     instructions: str | None = None
-    tools: list[Tool] = []
+    tools: Tools = []
     tool_choice: Literal["none", "auto", "required"] | NamedChoice = "auto"
     text: Text = Text()
     max_output_tokens: Annotated[int, Field(ge=1)] | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
-    include: list[str] = []
+    include: Many[str] = []
     metadata: Json = {}
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
@@ -147,6 +148,10 @@ class ResponsesRequest(ConversationRequest):
                 messages.append({"role": item.role, "content": joined(item.content)})
             elif item.type != "additional_tools":
                 _add_to_turn(messages, item)
+        for turn in messages:
+            for field in ("reasoning_content", "content"):
+                if isinstance(turn.get(field), list):
+                    turn[field] = "\n".join(turn[field])
         return messages
 
 
@@ -162,4 +167,4 @@ def _add_to_turn(messages: list[Json], item: Item) -> None:
         turn.setdefault("tool_calls", []).append(item.call())
     else:
         field = "reasoning_content" if item.type == "reasoning" else "content"
-        turn[field] = f"{turn[field]}\n{text}" if field in turn else text
+        turn.setdefault(field, []).append(text)
