@@ -1,11 +1,15 @@
 """Bad and oversized requests get a 4xx that names the cause, before any stream opens."""
 
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import ValidationError
 
 from tests.server.chatting import body, chat, post, user
 from tests.server.recordings import TOOLS
+from thinksplit.frontend.app import APIS
 
 
 def nested(depth):
@@ -29,9 +33,11 @@ BAD_FIELDS = [
     ({"temperature": -1}, "temperature"),
     ({"top_p": 1.5}, "top_p"),
     ({"n": 129}, "n: "),
+    ({"n": 128, "messages": [user("a " * 2**18)]}, "128 choices"),
     ({"min_tokens": 9, "max_tokens": 8}, "min_tokens"),
     ({"logit_bias": {"word": 1}}, "logit_bias"),
     ({"logit_bias": {"99999999": 1}}, "logit_bias"),
+    ({"logit_bias": {"5": "much"}}, "logit_bias"),
     ({"logprobs": True}, "logprobs"),
     ({"reasoning_format": "loud"}, "reasoning_format"),
     ({"reasoning_effort": "heroic"}, "reasoning_effort"),
@@ -48,6 +54,7 @@ BAD_FIELDS = [
     ({"response_format": {"type": "json_schema"}}, "schema"),
     ({"response_format": schema_format({"type": "wish"})}, "schema"),
     ({"response_format": schema_format({"$ref": "other.json"})}, "$ref"),
+    ({"response_format": schema_format({"pattern": f"a{{{10**20}}}"})}, "schema"),
     ({"chat_template": "{{ 1 }}"}, "chat_template"),
     ({"chat_template_kwargs": {"messages": []}}, "messages"),
     ({"lora_request": {"name": "x"}}, "LoRA"),
@@ -72,9 +79,11 @@ def test_a_bad_field_is_named(server, stream, fields, named):
         (json.dumps(body("\ud800")).encode(), 400, "JSON"),
         (b"[" * 100_000, 400, "nested"),
         (b'{"x": [' + b"[]," * 2_000_000 + b"0]}", 400, "commas and brackets"),
+        (json.dumps(body("<" * 1_000_001)).encode(), 400, "commas and brackets"),
+        (b'{"x": "' + rb"\u003c" * 1_000_001 + b'"}', 400, "commas and brackets"),
         (b" " * (64 * 2**20 + 1), 413, "--http-max-input-size"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_body_is_named(server, content, status, named):
     for sent in (content, iter([content])):  # With a length, and chunked.
@@ -89,6 +98,45 @@ def test_a_prompt_over_the_context_has_openais_code(server, words):
     assert response.json()["error"]["code"] == "context_length_exceeded"
 
 
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("chat/completions", {"messages": [0] * 99, "stop": [0] * 99, "tools": [0] * 99}),
+        ("chat/completions", {"messages": [user([0] * 99) | {"tool_calls": [0] * 99}]}),
+        ("completions", {"prompt": [{}] * 99, "logit_bias": {str(n): [] for n in range(99)}}),
+        ("responses", {"input": [0] * 99, "tools": [0] * 99, "include": [0] * 99}),
+        ("responses", {"input": [dict.fromkeys(["content", "summary", "output"], [0] * 99)]}),
+    ],
+)
+def test_a_list_is_refused_at_its_first_bad_member(path, fields):
+    with pytest.raises(ValidationError) as refusal:
+        APIS[f"/v1/{path}"].model_validate(fields)
+    assert refusal.value.error_count() < 10
+
+
+def test_the_items_of_a_response_are_limited(server):
+    items = [user("Hi")] + [{"role": "assistant", "content": "a"}] * 16_383
+    for sent, status in ((items, 200), ([*items, user("And?")], 400)):
+        response = server.http.post("/v1/responses", json={"model": "hybrid", "input": sent})
+        assert response.status_code == status
+    assert "16384 items" in response.text
+
+
+def test_checking_many_forced_tools_holds_up_nobody_and_still_refuses_in_time(server):
+    schema = {"properties": {f"p{n}": {"type": "string"} for n in range(20)}}
+    tools = [tool(f"t{n}", parameters=schema) for n in range(150)]
+    tools.append(tool(parameters={"properties": 7}))
+    waits = []
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(post, server, stream=True, tools=tools, tool_choice="required")
+        while not slow.done():
+            started = time.monotonic()
+            assert post(server, max_tokens=1).is_success
+            waits.append(time.monotonic() - started)
+    assert slow.result().status_code == 400
+    assert max(waits) < sum(waits) / 2
+
+
 def test_max_tokens_is_clamped_to_what_fits(server):
     reply = chat(server, " a" * 262_100 + "[counting]", max_tokens=10**12)
     assert (reply.finish, reply.completion.usage.total_tokens) == ("length", 262_144)
@@ -97,3 +145,9 @@ def test_max_tokens_is_clamped_to_what_fits(server):
 def test_a_recursive_schema_is_accepted(server):
     schema = {"type": "object", "properties": {"port": {"type": "string"}, "next": {"$ref": "#"}}}
     assert chat(server, "[json]", response_format=schema_format(schema)).finish == "stop"
+
+
+@pytest.mark.parametrize("target", ["#/nowhere", "#/title", "#/required", "#/required/x", "#"])
+def test_a_reference_that_leads_to_no_schema_is_refused(server, target):
+    schema = {"title": "Port", "required": ["port"], "$ref": target}
+    assert post(server, "[json]", response_format=schema_format(schema)).status_code == 400

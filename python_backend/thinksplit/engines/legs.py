@@ -6,6 +6,7 @@ makes cheap. All legs share one `max_tokens`. Forced tokens are output like any 
 that are discarded were never output.
 """
 
+import asyncio
 import codecs
 import json
 from collections.abc import AsyncGenerator, Iterator, Sequence
@@ -19,6 +20,7 @@ from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Engine, EngineFinish, Generation, Guide, Output, TokenLogprobs
 from thinksplit.errors import RequestError
 from thinksplit.split.events import CallStart, Content
+from thinksplit.split.family import Family, JsonSyntax
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.stream import Phase
 from thinksplit.splitter import Splitter
@@ -57,14 +59,12 @@ class SteeredTurn:
         generation: Generation,
         steering: Steering,
     ) -> None:
-        """Raises a `RequestError` for what this engine or family cannot enforce."""
         self._engine = engine
         self._splitter = splitter
         self._encode = encoder.encode_piece
         self._generation = generation
         self._steering = steering
         self._forcing = splitter.family.forcing
-        self._check()
 
         tools = steering.split.tools if steering.may_call else None
         self._watcher = splitter.stream(
@@ -88,7 +88,8 @@ class SteeredTurn:
         token_ids, finish_reason, logprobs, _ = self._ending or Output((), "length")
         yield Output(token_ids, finish_reason, logprobs, self._cached_tokens or 0)
 
-    def _check(self) -> None:
+    async def check(self) -> None:
+        """Raises a `RequestError` for what this engine or family cannot enforce."""
         sampling, steering = self._generation.sampling, self._steering
         self._engine.check(sampling, steering.guide)
         if steering.binds and (sampling.ignore_eos or sampling.min_tokens):
@@ -103,6 +104,7 @@ class SteeredTurn:
         if self._forcing.call.json_arguments:
             for tool in steering.split.forced_tools:
                 self._engine.check(sampling, _arguments_guide(tool))
+                await asyncio.sleep(0)  # Hundreds of schemas take seconds; other streams go on.
 
     def _parts(self) -> Iterator[Outputs]:
         """The plan. Each part has run by the time that the next is chosen."""
@@ -138,9 +140,10 @@ class SteeredTurn:
             yield self._run_leg(_arguments_guide(by_name[chosen[0]]))
             if not self._has_stopped():
                 return
-            yield self._force(frame.after_arguments)
-            is_over = self._output[-1] in self._splitter.end_ids
-            if is_over or not self._steering.split.parallel_tool_calls or not self._room:
+            may_go_on = self._steering.split.parallel_tool_calls
+            models_own = _after_last_call(self._splitter.family) if may_go_on else ""
+            yield self._force(frame.after_arguments.removesuffix(models_own))
+            if self._output[-1] in self._splitter.end_ids or not may_go_on or not self._room:
                 self._ending = self._ending or Output((), "stop")
                 return
         yield self._run_leg()
@@ -246,6 +249,14 @@ class SteeredTurn:
                     yield Output(token_ids[index : index + 1], None, logprobs[index : index + 1])
                 if finish_reason:
                     self._ending = Output(token_ids[count:], finish_reason, logprobs[count:])
+
+
+def _after_last_call(family: Family) -> str:
+    """What ends a group of calls. Forcing it would leave the model no place for another."""
+    syntax = family.calls[0] if family.calls else None
+    if isinstance(syntax, JsonSyntax) and syntax.in_list:
+        return "]" + syntax.call_close + syntax.close
+    return syntax.close if syntax and syntax.call_open else ""
 
 
 def _closest(names: list[str], written: str) -> str:

@@ -36,6 +36,8 @@ class Resumer:
             raise unusable(guide, error.message) from None
         except RecursionError:
             raise unusable(guide, "it is nested too deeply") from None
+        except OverflowError as error:  # Of a pattern's count.
+            raise unusable(guide, error) from None
 
     def resume(
         self, recorded: list[int], generation: Generation, is_cut: bool
@@ -48,7 +50,7 @@ class Resumer:
         data = self._bytes(answer)
         start = _find_end(said_bytes, data)
         if start is None:
-            if is_cut or not data:
+            if is_cut or not (data or generation.guide):
                 return [], False
             raise RequestError("the recording does not hold the tool call or answer asked for")
         if generation.guide is None:
@@ -108,3 +110,5 @@ def _validate(value: object, guide: Guide) -> None:
         raise RequestError(f"the recording does not fit the schema: {error.message}") from None
     except (Unresolvable, RecursionError) as error:
         raise RequestError(f"a $ref does not resolve inside its schema: {error}") from None
+    except Exception as error:  # A `$ref` can lead to a part that was never checked as a schema.
+        raise unusable(guide, error) from None

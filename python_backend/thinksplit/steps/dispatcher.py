@@ -8,11 +8,10 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Protocol
 
-from thinksplit.engines.base import EngineFinish, Output, TokenLogprobs
+from thinksplit.engines.base import EngineFinish, TokenLogprobs
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.steps.contract import STOPPED, error_text
 from thinksplit.steps.messages import HEARTBEAT_SECONDS, LEASE_SECONDS, Chunk, Context, Report
@@ -85,14 +84,11 @@ class Dispatcher:
                 raise GenerationError(STOPPED)
             if len(self._streams) >= (limit := self._settings.max_live_requests):
                 raise UnavailableError(f"the server is at its limit of {limit} live requests")
-            outputs = self._planner.plan(context, prompt_ids)
         except Exception as error:
             outlet.refuse(error)
             return
         self._streams[context.key] = stream
-        stream.task = asyncio.create_task(self._run(stream, outputs))
-        # After the task's first step, so that an engine's instant refusal is still a refusal.
-        asyncio.get_running_loop().call_soon(self._admit, stream)
+        stream.task = asyncio.create_task(self._run(stream, prompt_ids))
 
     def stop(self, cancel_key: str) -> None:
         streams = [each for each in self._streams.values() if each.context.cancel_key == cancel_key]
@@ -127,12 +123,15 @@ class Dispatcher:
         if not stream.chunks and stream.context.key in self._streams:
             self._send_now(stream)
 
-    async def _run(self, stream: _Stream, outputs: AsyncGenerator[Output, None]) -> None:
+    async def _run(self, stream: _Stream, prompt_ids: list[int]) -> None:
         # Nobody waits for the tokens of a whole answer, so they ride on its heartbeats.
         is_awaited = stream.context.stream or bool(stream.context.split.stop)
         is_first = True
         send, request = stream.send, self._pacer.request
         try:
+            outputs = await self._planner.plan(stream.context, prompt_ids)
+            # After the engine's first step, so that its instant refusal is still a refusal.
+            asyncio.get_running_loop().call_soon(self._admit, stream)
             async with aclosing(outputs):
                 async for token_ids, finish_reason, logprobs, cached_tokens in outputs:
                     self._silent_seconds = 0.0
@@ -200,6 +199,8 @@ class Dispatcher:
             while self._early_stops and next(iter(self._early_stops.values())) < now:
                 self._early_stops.popitem(last=False)
             for stream in list(self._streams.values()):
+                if not stream.chunks:  # It is still being checked, and a chunk would admit it.
+                    continue
                 stream.unheard_seconds += _TICK_SECONDS
                 if stream.unheard_seconds > LEASE_SECONDS + self._lag:
                     self._abort(stream, GenerationError("the stream's client is gone"))

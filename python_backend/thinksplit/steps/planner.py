@@ -32,7 +32,7 @@ class Planner:
         self._default_max_tokens = default_max_tokens
         self._defaults = _model_defaults(engine, setup.checkpoint.generation_config)
 
-    def plan(self, context: Context, prompt_ids: list[int]) -> AsyncGenerator[Output, None]:
+    async def plan(self, context: Context, prompt_ids: list[int]) -> AsyncGenerator[Output, None]:
         config = context.sampling
         room = self.context_length - len(prompt_ids)
         if room < 1:
@@ -53,7 +53,9 @@ class Planner:
         if not steering.is_needed:
             self._engine.check(sampling, None)
             return self._engine.generate(generation)
-        return SteeredTurn(self._engine, self._splitter, self._encoder, generation, steering).run()
+        turn = SteeredTurn(self._engine, self._splitter, self._encoder, generation, steering)
+        await turn.check()
+        return turn.run()
 
     async def try_engine(self) -> None:
         generation = Generation(self._encoder.encode("Hello"), max_tokens=1)
