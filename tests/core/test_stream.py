@@ -32,6 +32,7 @@ def qwen():
         ("\n<think>\n", " <think>\n<think>a</think>b", "a", "b"),
         ("\n<think>\nSo", "<think>a</think>b", "<think>a", "b"),
         ("\n<think>\nSo\n", "\n</think> b", "", " b"),
+        ("\n<think>\n  ", "\na</think>b", "\na", "b"),
         ("\n<think>\nSo <", "= 3</think>b", "= 3", "b"),
         ("\n<think>\n\n</think>\n\n", "\n<think>a</think>b", "", "<think>a</think>b"),
         ("\nSure", "</think><think>", "", "</think><think>"),

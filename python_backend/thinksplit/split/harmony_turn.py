@@ -123,8 +123,8 @@ class HarmonyTurn(Turn):
             # Reasoning that is returned as content must not overtake content that is held back.
             if self._options.reasoning_format == "inline":
                 self._release_content()
-            self._start_reasoning()
-            self.reading = Place.REASONING
+            self.progress.phase, self.reading = Phase.REASONING, Place.REASONING
+            self._reasoning.drop_newlines()
             self._reasoning.write(text)
             is_closed = yield from self._copy_body(self._reasoning)
             if not is_closed and self._options.unclosed_reasoning == "content":

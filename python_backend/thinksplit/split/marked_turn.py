@@ -50,12 +50,12 @@ class MarkedTurn(Turn):
 
     def _read_reasoning(self) -> Reading[None]:
         scanner, markers = self.scanner, self._dialect.reasoning
-        self._start_reasoning()
+        self.progress.phase = Phase.REASONING
         # Models repeat an opener that the prompt has already written.
         space = yield from scanner.space()
         while (yield from self._accept_opener(markers)):
             space = yield from scanner.space()
-        self._reasoning.write(scanner.generated(space))
+        self._reasoning.write(scanner.generated(space.lstrip("\n")))
 
         self.reading = Place.REASONING
         if self._reads_calls:

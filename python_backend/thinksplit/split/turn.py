@@ -66,10 +66,6 @@ class Turn:
         self._content.end()
         self._content_outlet.end()
 
-    def _start_reasoning(self) -> None:
-        self.progress.phase = Phase.REASONING
-        self._reasoning.drop_newlines()
-
     def _end_reasoning(self, is_closed: bool, before_call: bool = False) -> None:
         self._reasoning.end(SPACE if before_call else "\n")
         self._reasoning_outlet.end_block(is_closed)

@@ -1,4 +1,4 @@
-# Mistral and Magistral from tokenizer v11. The lists of earlier versions are read too.
+# Mistral from tokenizer v11, and later Magistrals. The lists of earlier versions are read too.
 version: 1
 headers: ["[/INST]", "[/TOOL_RESULTS]"]
 other_headers: ["[INST]", "[TOOL_RESULTS]"]
