@@ -9,8 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from thinksplit import explain
+from thinksplit.demo import run_demo
 from thinksplit.errors import SetupError, UnavailableError
-from thinksplit.launch import flags
+from thinksplit.launch import attach, flags
 from thinksplit.launch.repository import check_settings, write_repository
 from thinksplit.system import log_to_terminal
 
@@ -48,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
         ("serve", _serve_arguments, _serve, "start Triton and the OpenAI frontend"),
         ("init", _init_arguments, _init, "write a model repository for your own Triton"),
         ("frontend", _frontend_arguments, _frontend, "start the frontend for a running Triton"),
+        ("attach", attach.add_arguments, attach.run, "join an inflight_batcher_llm repository"),
         ("explain", explain.add_arguments, explain.run, "show a model's family and a split"),
+        ("demo", _demo_arguments, _demo, "watch recorded answers being split; needs no weights"),
     ):
         command = commands.add_parser(name, help=summary, description=summary)
         add_arguments(command)
@@ -132,3 +135,12 @@ def _frontend(args: argparse.Namespace) -> None:
     if settings.api_keys and not settings.triton_key:
         log.warning("the API key does not guard Triton's own ports: see --triton-key")
     run_frontend(settings, announce_once(settings))
+
+
+def _demo_arguments(parser: argparse.ArgumentParser) -> None:
+    rate = flags.number(float, 1)
+    parser.add_argument("--rate", type=rate, default=60, metavar="N", help="tokens a second (60)")
+
+
+def _demo(args: argparse.Namespace) -> None:
+    run_demo(args.rate)
