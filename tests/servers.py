@@ -16,7 +16,7 @@ import numpy as np
 import openai
 import psutil
 import tritonclient.grpc as tritongrpc
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 THINKSPLIT = [sys.executable, "-m", "thinksplit"]
 
@@ -143,9 +143,14 @@ class GrpcStream:
 
     def send(self, model, request_id="", **values):
         inputs = [_input(name, value) for name, value in values.items()]
-        self.client.async_stream_infer(
-            model, inputs, request_id=request_id, enable_empty_final_response=True
-        )
+        try:
+            self.client.async_stream_infer(
+                model, inputs, request_id=request_id, enable_empty_final_response=True
+            )
+        except InferenceServerException as error:
+            if "no longer in valid state" in str(error):  # Triton has refused the whole stream.
+                self.receive()
+            raise
 
     def receive(self):
         """The next response's outputs as plain values, and whether it is the last."""

@@ -29,6 +29,7 @@ BAD_FIELDS = [
     ({"messages": [{"role": "wizard", "content": "Hi"}]}, "messages.0.role"),
     ({"messages": [user([{"type": "image_url", "image_url": {}}])]}, "image_url"),
     ({"messages": [user("Hi")] * 4097}, "4096 messages"),
+    ({"messages": [{"role": "assistant", "tool_calls": [tool()] * 4097}]}, "as many calls"),
     ({"max_tokens": 0}, "max_tokens"),
     ({"temperature": -1}, "temperature"),
     ({"top_p": 1.5}, "top_p"),

@@ -74,6 +74,7 @@ def test_models_load_and_unload_without_cutting_a_stream(serve):
         assert server.http.post("/v1/models/missing/load").status_code == 400
         assert server.http.post("/v1/models/hybrid/load").json()["id"] == "hybrid"
         assert server.http.post("/v1/models/hybrid/load").status_code == 400
+        assert "is a step" in server.http.post("/v1/models/tensorrt_llm/load").text
         assert chat(server).reasoning == THOUGHT
 
 

@@ -38,6 +38,8 @@ APIS: dict[str, type[ApiRequest]] = {
     "/v1/responses": ResponsesRequest,
 }
 _LARGE_BODY_BYTES = 2**15
+_MANY_OBJECTS = 64
+"""Some templates take seconds for a thousand short messages."""
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
 
@@ -82,10 +84,11 @@ class Frontend:
     async def _generate(self, shape: type[ApiRequest], request: Request) -> ASGIApp:
         settings = self._settings
         body = await read_body(request, settings.max_body_bytes)
+        is_large = len(body) > _LARGE_BODY_BYTES or body.count(b"{") > _MANY_OBJECTS
 
         async def work(function: Callable[..., Any], *args: object) -> Any:
             """A large body is parsed and rendered aside, so that live streams keep flowing."""
-            if len(body) > _LARGE_BODY_BYTES:
+            if is_large:
                 return await asyncio.to_thread(function, *args)
             return function(*args)
 

@@ -104,6 +104,8 @@ class Models:
     async def load(self, name: str) -> ServedModel:
         known = {model.description.name: model.ensemble for model in self._ever_loaded.values()}
         ensemble = known.get(name, name)
+        if ensemble.endswith(STEPS):  # Triton would start it anew, beside its live streams.
+            raise RequestError(f"'{name}' is a step: load its ensemble")
         async with self._changing:
             if ensemble in self._loaded:
                 raise RequestError(

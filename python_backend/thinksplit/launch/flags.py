@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from thinksplit.chat import Thinking
+from thinksplit.chat import EFFORTS, Thinking
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.engines.choice import ENGINES
 from thinksplit.errors import SetupError
@@ -20,7 +20,6 @@ from thinksplit.textfile import read_text
 
 log = logging.getLogger("thinksplit")
 
-_EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 ENGINE_FLAGS = (
     "family",
     "served_name",
@@ -85,7 +84,7 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--reasoning-field", choices=("reasoning_content", "reasoning"), default="reasoning_content"
     )
-    add("--thinking", choices=("on", "off", *_EFFORTS), help="default: as the template has it")
+    add("--thinking", choices=("on", "off", *EFFORTS), help="default: as the template has it")
     add("--default-chat-template-kwargs", type=_json_object, default={}, metavar="JSON")
     add(
         "--allow-control-tokens",

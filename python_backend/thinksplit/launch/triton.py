@@ -23,7 +23,10 @@ _EXIT_SECONDS = 20
 """For other callers' requests to end, and then for the engine to shut down."""
 _LOG_LINE = re.compile(r"([IWE])\d{4} [\d:.]+ \d+ \S+\] ?(.*)", re.DOTALL)
 _LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
-_NO_GPU_NOISE = re.compile(r"NVML|DCGM|pinned|CUDA (driver|memory pool)|CudaDriverHelper", re.I)
+_NOISE = re.compile(
+    r"NVML|DCGM|pinned|CUDA (driver|memory pool)|CudaDriverHelper|^Signal \(15\) received", re.I
+)
+"""What Triton says of a machine without a GPU, and of being stopped."""
 _SETUP_ERROR = re.compile(r"SetupError: (.*?)(?:\\n|\n|$)")
 
 
@@ -105,7 +108,7 @@ class TritonProcess:
             self._is_serving = True
             self._settled.set()
         severity = _LEVELS.get(level, logging.INFO)
-        is_routine = level == "I" or message[:1] in "+|" or _NO_GPU_NOISE.search(message)
+        is_routine = level == "I" or message[:1] in "+|" or _NOISE.search(message)
         # A failure to load waits to be summed up, but an engine's own output shows progress.
         is_loading_failure = not self._is_serving and (level or message.startswith("error: "))
         if message.startswith("thinksplit: "):

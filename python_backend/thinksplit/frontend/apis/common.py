@@ -132,8 +132,12 @@ class ConversationRequest(ApiRequest):
         choices: int = 1,
         **rendering: bool,
     ) -> Job:
-        if len(messages) > MAX_MESSAGES:
-            raise RequestError(f"the conversation is over the limit of {MAX_MESSAGES} messages")
+        # For some templates, each call becomes a message of its own.
+        calls = sum(len(message.get("tool_calls", ())) for message in messages)
+        if max(len(messages), calls) > MAX_MESSAGES:
+            raise RequestError(
+                f"the conversation is over the limit of {MAX_MESSAGES} messages, or as many calls"
+            )
         split = settings.split_defaults | without_nulls(
             {
                 "tools": tools or None,
