@@ -1,0 +1,1 @@
+"""The whole server against a stock-style ensemble, on the replay engine."""
