@@ -35,22 +35,24 @@ class _Clock:
 
     def __init__(self, rate: float) -> None:
         self._rate = rate
-        self._next: asyncio.Event | None = None
+        self._waiting: list[asyncio.Future[None]] = []
 
     def step(self) -> int:
         return int(time.monotonic() * self._rate)
 
-    async def wait(self) -> None:
-        if self._next is None:
-            self._next = asyncio.Event()
+    def next_step(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+        if not self._waiting:
             # Timers count whole milliseconds, and one that fires early finds no token due.
             delay = (self.step() + 1) / self._rate - time.monotonic() + 0.001
-            asyncio.get_running_loop().call_later(delay, self._strike, self._next)
-        await self._next.wait()
+            loop.call_later(delay, self._strike)
+        self._waiting.append(waiter := loop.create_future())
+        return waiter
 
-    def _strike(self, event: asyncio.Event) -> None:
-        self._next = None
-        event.set()
+    def _strike(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for waiter in waiting:
+            if not waiter.cancelled():
+                waiter.set_result(None)
 
 
 class ReplayEngine:
@@ -94,14 +96,14 @@ class ReplayEngine:
         if len(token_ids) > limit:
             token_ids, ending = token_ids[:limit], "length"
 
-        played, due = 0, 1
+        played, due, loop = 0, 1, asyncio.get_running_loop()
         started = self._clock.step() if self._clock else 0
         while due < len(token_ids):
             if due > played:
                 yield Output(token_ids[played:due])
             played = due
             if self._clock:
-                await self._clock.wait()
+                await self._clock.next_step(loop)
                 due = self._clock.step() - started + 1
             else:
                 await asyncio.sleep(0)

@@ -54,7 +54,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         "--max-message-rate",
         type=number(float, 1),
         metavar="N",
-        help="chunks a second over all streams, beyond which tokens are merged (2000)",
+        help="chunks a second over all streams, beyond which tokens are merged (by the cores)",
     )
     add(
         "--stall-timeout",

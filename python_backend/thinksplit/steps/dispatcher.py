@@ -15,7 +15,7 @@ from thinksplit.engines.base import EngineFinish, TokenLogprobs
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.steps.contract import STOPPED, error_text
 from thinksplit.steps.messages import HEARTBEAT_SECONDS, LEASE_SECONDS, Chunk, Context, Report
-from thinksplit.steps.pacer import Pacer
+from thinksplit.steps.pacer import Pacer, affordable_rate
 from thinksplit.steps.planner import Planner
 from thinksplit.steps.settings import Settings
 
@@ -62,7 +62,7 @@ class Dispatcher:
     def __init__(self, planner: Planner, settings: Settings) -> None:
         self._planner = planner
         self._settings = settings
-        self._pacer = Pacer(settings.max_message_rate)
+        self._pacer = Pacer(settings.max_message_rate or affordable_rate())
         self._streams: dict[str, _Stream] = {}
         self._early_stops: OrderedDict[str, float] = OrderedDict()
         self._lag = 0.0

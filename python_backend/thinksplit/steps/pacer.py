@@ -5,13 +5,20 @@ at once. When there is none, streams wait in line, and each takes all its new to
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 
-_BURST_SECONDS = 0.02
-_TURN_SECONDS = 0.004
+_TURN_SECONDS = 0.02
+"""Messages that leave together are batched by the next step, which costs less than a trickle."""
+_BURST_SECONDS = 2 * _TURN_SECONDS
 _TOLERATED_LAG = 0.1
 
 Send = Callable[[], None]
+
+
+def affordable_rate() -> float:
+    """A message takes over a millisecond in all, and no one process on its way manages 3,000."""
+    return 700 * min(len(os.sched_getaffinity(0)), 3)
 
 
 class Pacer:

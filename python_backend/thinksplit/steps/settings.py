@@ -42,7 +42,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     trust_remote_code: bool = False
     default_max_tokens: _AtLeastOne = 16384
     max_live_requests: _AtLeastOne = 2048
-    max_message_rate: _Positive = 2000
+    max_message_rate: Annotated[float, Meta(ge=0)] = 0
+    """0 chooses by the cores of the machine that serves."""
     stall_timeout: _Positive = 300
 
     @classmethod
