@@ -24,7 +24,7 @@ _SHORT_TEXT = 8  # Up to here, a set is quicker than a regular expression.
 class Terminals:
     """Strings to look for, of which the longest wins. Build them with `terminals`."""
 
-    def __init__(self, strings: tuple[str, ...], escape: str) -> None:
+    def __init__(self, strings: tuple[str, ...], escape: str, skip: str) -> None:
         self.strings = sorted(set(filter(None, strings)), key=len, reverse=True)
         self.starts = {text[:length] for text in self.strings for length in range(len(text))}
         self.starts |= {"", escape}
@@ -32,7 +32,7 @@ class Terminals:
         self.initials = frozenset(text[0] for text in (*self.strings, escape) if text)
         whole = "|".join(map(re.escape, self.strings)) or "(?!)"
         self.match = re.compile(whole).match
-        self.match_run = re.compile(self._run(whole, escape), re.DOTALL).match
+        self.match_run = re.compile(self._run(whole, escape, skip), re.DOTALL).match
         """Matches the text that is certain to come before any terminal."""
 
     def could_start_in(self, text: str) -> bool:
@@ -45,19 +45,23 @@ class Terminals:
         cuts = range(max(len(text) - self.longest, 0), len(text) + 1)
         return text[: next(cut for cut in cuts if text[cut:] in self.starts)]
 
-    def _run(self, whole: str, escape: str) -> str:
+    def _run(self, whole: str, escape: str, skip: str) -> str:
         if not self.initials:
             return ".*"
         ordinary = f"[^{re.escape(''.join(self.initials))}]*"
         started = "|".join(map(re.escape, self.starts - {""})) or "(?!)"
         false_alarm = f"{re.escape(escape)}." if escape else rf"(?!{whole}|(?:{started})\Z)."
-        return f"{ordinary}(?:{false_alarm}{ordinary})*"
+        return f"{ordinary}(?:(?:{skip or '(?!)'}|{false_alarm}){ordinary})*"
 
 
 @lru_cache(maxsize=1024)
-def terminals(*strings: str, escape: str = "") -> Terminals:
-    """Empty strings are ignored. `escape` hides the next character, for one-character terminals."""
-    return Terminals(strings, escape)
+def terminals(*strings: str, escape: str = "", skip: str = "") -> Terminals:
+    """Empty strings are ignored. `escape` hides the next character, for one-character terminals.
+
+    `skip` is a pattern that starts with a terminal, for text that the reader would only pass on.
+    `until` saves it that work wherever a match has arrived whole.
+    """
+    return Terminals(strings, escape, skip)
 
 
 class Scanner(Sink):

@@ -11,8 +11,8 @@ from thinksplit.split.lexicon import has_code
 class Shortcut(NamedTuple):
     """A promise: writing a word would do nothing but `make(word)`, which gives its event if any.
 
-    A word is the text of an ordinary token with none of `triggers` in it, and none of `endings`
-    at its end.
+    A word is ordinary text with none of `triggers` in it, and none of `endings` at its end. Those
+    would only be held, until the next word.
     """
 
     make: Callable[[str], Event | None]

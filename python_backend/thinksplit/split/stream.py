@@ -1,8 +1,9 @@
 """One generation being split: tokens are decoded, counted and given to the turn.
 
 There is one machine, and three ways into it. A lone token that cannot matter in the present state
-becomes its event at once, on the machine's own promise. A run of tokens goes in as one text if the
-machine says that no count depends on where they part. Every other token goes in by itself.
+becomes its event at once, on the machine's own promise, which is a `Shortcut`. A run of tokens goes
+in as one text if the machine says that no count depends on where they part. Every other token goes
+in by itself.
 """
 
 from codecs import utf_8_decode
@@ -27,6 +28,7 @@ Ids = Sequence[int] | Any
 _STARTS = {"auto": Phase.UNDECIDED, "reasoning": Phase.REASONING, "content": Phase.ANSWER}
 _NO_WORDS: dict[int, str] = {}
 _LONGEST_RUN = 2048
+_LONGEST_WAIT = 64
 
 
 class Stream:
@@ -40,7 +42,10 @@ class Stream:
         self._is_padded = dialect.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
         self._is_finished = False
         self._words = _NO_WORDS
-        self._make, self._triggers, _ = Shortcut(Content)
+        self._shortcut_words = _NO_WORDS
+        self._make, self._triggers, self._endings = Shortcut(Content)
+        self._waiting = ""
+        """Whitespace that the machine would only hold, and has not been given yet."""
 
     def feed(self, ids: Ids) -> list[Event]:
         """The events that these tokens make certain."""
@@ -51,28 +56,27 @@ class Stream:
                 make = self._make
                 event = make(word)
                 return [] if event is None else [event]
-        if self._is_finished:
-            raise ValueError("the stream is finished")
+            if self._shortcut_words and (events := self._take_shortcut(ids[0])) is not None:
+                return events
+        self._leave_shortcut()
         if len(ids) == 1:
             self._read_token(ids[0])
         else:
             self._read_tokens(ids if isinstance(ids, list) else [*map(int, ids)])
         outbox, shortcut = self._outbox, self._scanner.find_shortcut()
         # The fast path leaves `place` as it is, so it must be right already.
-        if shortcut is None or self._unfinished or outbox.place is not self._turn.reading:
-            self._words = _NO_WORDS
-        else:
-            self._make, self._triggers, endings = shortcut
-            self._words = self._lexicon.not_ending_in[endings]
+        if shortcut and outbox.place is self._turn.reading:
+            self._make, self._triggers, self._endings = shortcut
+            self._shortcut_words = self._lexicon.not_ending_in[self._endings]
+            self._words = _NO_WORDS if self._unfinished else self._shortcut_words
         return outbox.take()
 
     def finish(self, reason: Ending) -> list[Event]:
         """Release all that is held. `reason` is the engine's; the last event has the final one."""
         if reason not in ("stop", "length"):
             raise ValueError(f"a stream finishes with 'stop' or 'length', not {reason!r}")
-        if self._is_finished:
-            raise ValueError("the stream is finished")
-        self._is_finished, self._words = True, _NO_WORDS
+        self._leave_shortcut()
+        self._is_finished = True
         if not self.stopped:
             # Python also waits on the start of an encoded surrogate, which is invalid already.
             if b"\xed\xa0" <= self._unfinished < b"\xee":
@@ -114,6 +118,35 @@ class Stream:
             return Place.REASONING if self.phase is Phase.REASONING else Place.CONTENT
         is_held = self._unfinished or self._turn.is_holding() or reading is Place.CALL
         return reading if is_held else Place.FRAMING
+
+    def _take_shortcut(self, id: int) -> list[Event] | None:
+        """For a token that ends in whitespace or inside a character, and for the one after it."""
+        if self._unfinished or (text := self._lexicon.texts.get(id)) is None:
+            if (piece := self._lexicon.pieces.get(id)) is None:
+                return None
+            text, used = utf_8_decode(data := self._unfinished + piece, "replace", False)
+            unfinished = data[used:]
+        else:
+            unfinished = b""
+        triggers, waiting = self._triggers, self._waiting
+        if (triggers and not triggers.isdisjoint(text)) or len(waiting) > _LONGEST_WAIT:
+            return None
+        self._progress.tokens += 1
+        text = waiting + text
+        word = text.rstrip(self._endings)
+        self._waiting = waiting = text.removeprefix(word)
+        self._unfinished = unfinished
+        self._words = _NO_WORDS if waiting or unfinished else self._shortcut_words
+        make = self._make
+        return [event] if word and (event := make(word)) is not None else []
+
+    def _leave_shortcut(self) -> None:
+        if self._is_finished:
+            raise ValueError("the stream is finished")
+        self._words = self._shortcut_words = _NO_WORDS
+        if self._waiting:
+            self._scanner.write(self._waiting)
+            self._waiting = ""
 
     def _read_token(self, id: int) -> None:
         lexicon, outbox = self._lexicon, self._outbox

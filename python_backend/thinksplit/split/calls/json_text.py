@@ -24,12 +24,14 @@ NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 _DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
 _STRING_END = terminals('"', escape="\\")
+_WHOLE_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NEED_ESCAPES = frozenset(['"', "\\", *map(chr, range(0x20))])
 
 
 def structure_or(*markers: str) -> Terminals:
     """For `copy_container`: outside a string, any of these markers ends the JSON early."""
-    return terminals('"', *_DEPTH_CHANGE, *markers, *("\n" + text for text in markers if text))
+    on_new_line = ("\n" + text for text in markers if text)
+    return terminals('"', *_DEPTH_CHANGE, *markers, *on_new_line, skip=_WHOLE_STRING)
 
 
 def copy_container(scanner: Scanner, sink: Sink, structure: Terminals) -> Reading[bool]:
