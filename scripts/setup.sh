@@ -14,8 +14,11 @@ set_up() {
   # shellcheck disable=SC1091
   . "$venv/bin/activate"
 
-  local stamp=$venv/.installed-$extras
-  cmp -s "$root/pyproject.toml" "$stamp" && return
+  local extra is_current=true
+  for extra in ${extras//,/ }; do
+    cmp -s "$root/pyproject.toml" "$venv/.installed-$extra" || is_current=false
+  done
+  $is_current && return
   echo "Installing thinksplit[$extras] into $venv" >&2
   local packages=(--editable "${root}[$extras]")
   # The release that the tests run on, unless the environment has its own.
@@ -23,7 +26,7 @@ set_up() {
     packages+=("torch==2.13.0")
   fi
   python -m pip install --quiet "${packages[@]}"
-  cp "$root/pyproject.toml" "$stamp"
+  for extra in ${extras//,/ }; do cp "$root/pyproject.toml" "$venv/.installed-$extra"; done
 }
 
 has_module() {

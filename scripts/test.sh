@@ -6,4 +6,4 @@ set -euo pipefail
 
 set_up test
 cd "$root"
-exec pytest "$@"
+exec pytest --numprocesses 2 --dist worksteal "$@"
