@@ -156,6 +156,18 @@ def test_text_is_released_as_soon_as_it_is_certain(qwen):
     assert [(text, stream.feed(qwen.encode(text))) for text, _ in steps] == steps
 
 
+@pytest.mark.parametrize("options", [{}, {"tools": TOOLS}, {"stop": ["\n\nno", "🦒🌲"]}])
+def test_a_token_at_a_time_says_as_much_as_the_same_tokens_at_once(qwen, options):
+    text = "It is 12.\n\n    🦒 and 🫠\n" + " \n" * 90 + "so\t\t鬱 \n\n"
+    prompt, ids = qwen.encode(qwen.header), qwen.encode(f"<think>{text}</think>{text}")
+    stream, said = qwen.splitter.stream(prompt, **options), ""
+    for count, id in enumerate(ids, 1):
+        said += "".join(event.text for event in stream.feed([id]))
+        at_once = qwen.splitter.stream(prompt, **options)
+        assert said == "".join(event.text for event in at_once.feed(ids[:count]))
+        assert stream.reasoning_tokens == at_once.reasoning_tokens
+
+
 def test_unclosed_reasoning_waits_only_until_it_closes(qwen):
     stream = qwen.splitter.stream(qwen.encode("<think>"), unclosed_reasoning="content")
     assert [stream.feed([id]) for id in qwen.encode("a b c</think>")] == [
