@@ -1,7 +1,9 @@
 """The `thinksplit` command. The servers' modules are imported late, as they need an extra."""
 
 import argparse
+import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,8 +25,14 @@ _MODEL_HELP = "a model's name on the Hugging Face hub, or its folder"
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     log_to_terminal(getattr(args, "uvicorn_log_level", "info"))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Models write what not every locale can.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As with `| head`. Python would fail again on its flush at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (SetupError, UnavailableError) as error:
         return _fail(str(error))
     except ModuleNotFoundError as error:

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import re
+import subprocess
 import sys
 
 import pytest
@@ -116,3 +118,23 @@ def test_a_bad_tools_file_is_named(run, tmp_path, tools, complaint):
     (tmp_path / "tools.json").write_text(tools)
     with pytest.raises(SetupError, match=complaint):
         run("--tools", tmp_path / "tools.json", "--output", "Hi")
+
+
+def explain_in_a_process(**options):
+    model = assets.vocabulary("smollm2")
+    command = [sys.executable, "-m", "thinksplit", "explain", model, "--output", "a 🦀"]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True, **options)
+
+
+def test_an_ascii_terminal_gets_escapes():
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    result = explain_in_a_process(stdout=subprocess.PIPE, env=environment)
+    assert result.returncode == 0 and r"a \U0001f980" in result.stdout
+
+
+def test_a_reader_that_has_left_causes_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = explain_in_a_process(stdout=writer)
+    os.close(writer)
+    assert result.returncode == 141 and "Error" not in result.stderr
