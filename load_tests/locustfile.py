@@ -1,5 +1,6 @@
 """What locust loads. `python -m load_tests` starts it."""
 
+import gevent
 from locust import events
 from locust.env import Environment
 
@@ -22,3 +23,9 @@ def sum_up(environment: Environment) -> None:
     # Each request's size is its number of output tokens.
     rate = total.total_content_length / (total.last_request_timestamp - total.start_time)
     print(f"{total.num_requests} requests, {total.num_failures} failed, {rate:.0f} tokens a second")
+
+
+@events.init.add_listener
+def set_clock(**_: object) -> None:
+    """gevent times the run from its last look at the clock, which was before the slow imports."""
+    gevent.get_hub().loop.update_now()
