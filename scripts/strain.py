@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
@@ -20,8 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from load_tests.replay_server import ReplayServer
 from load_tests.script import MODEL
-
-Json = dict[str, Any]
+from load_tests.traffic import Json
 
 _HEADROOM_MIB = 768
 """What each process may add to the memory that it starts with."""

@@ -11,10 +11,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from load_tests.replay_server import fetch, free_ports
+from load_tests.script import MODEL
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.system import end_with_parent
 
-MODEL = "HuggingFaceTB/SmolLM3-3B"
 RATE = 50
 # Each is one token, so that a chunk's text tells how many tokens it holds.
 WORDS = [f" {word}" for word in ("the tide turns twice a day at this old port " * 60).split()]

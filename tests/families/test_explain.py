@@ -11,6 +11,7 @@ import pytest
 
 from tests import assets
 from tests.chat.support import TOOLS
+from tests.servers import THINKSPLIT
 from thinksplit import explain
 from thinksplit.errors import SetupError
 
@@ -122,7 +123,7 @@ def test_a_bad_tools_file_is_named(run, tmp_path, tools, complaint):
 
 def explain_in_a_process(**options):
     model = assets.vocabulary("smollm2")
-    command = [sys.executable, "-m", "thinksplit", "explain", model, "--output", "a 🦀"]
+    command = [*THINKSPLIT, "explain", model, "--output", "a 🦀"]
     return subprocess.run(command, stderr=subprocess.PIPE, text=True, **options)
 
 

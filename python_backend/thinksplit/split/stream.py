@@ -124,8 +124,7 @@ class Stream:
         if self._unfinished or (text := self._lexicon.texts.get(id)) is None:
             if (piece := self._lexicon.pieces.get(id)) is None:
                 return None
-            text, used = utf_8_decode(data := self._unfinished + piece, "replace", False)
-            unfinished = data[used:]
+            text, unfinished = _decode(self._unfinished + piece)
         else:
             unfinished = b""
         triggers, waiting = self._triggers, self._waiting
