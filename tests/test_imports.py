@@ -18,7 +18,7 @@ LAYERS = [
     {"system"},
     {"frontend"},
     {"launch"},
-    {"demo"},
+    {"demo", "stock"},
     {"cli"},
     {"__main__"},
 ]

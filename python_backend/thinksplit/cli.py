@@ -15,6 +15,7 @@ from thinksplit.demo import run_demo
 from thinksplit.errors import SetupError, UnavailableError
 from thinksplit.launch import attach, flags
 from thinksplit.launch.repository import check_settings, write_repository
+from thinksplit.stock import command as stock
 from thinksplit.system import log_to_terminal
 
 log = logging.getLogger("thinksplit")
@@ -57,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         ("serve", _serve_arguments, _serve, "start Triton and the OpenAI frontend"),
         ("init", _init_arguments, _init, "write a model repository for your own Triton"),
         ("frontend", _frontend_arguments, _frontend, "start the frontend for a running Triton"),
+        ("stock-frontend", stock.add_arguments, stock.run, "run NVIDIA's frontend with the split"),
         ("attach", attach.add_arguments, attach.run, "join an inflight_batcher_llm repository"),
         ("explain", explain.add_arguments, explain.run, "show a model's family and a split"),
         ("demo", _demo_arguments, _demo, "watch recorded answers being split; needs no weights"),

@@ -28,7 +28,7 @@ from thinksplit.frontend.models import Models
 from thinksplit.frontend.openapi import openapi_document
 from thinksplit.frontend.run import Run
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.frontend.triton import TritonClient
+from thinksplit.frontend.triton import Triton, TritonClient
 
 log = logging.getLogger("thinksplit")
 
@@ -45,8 +45,8 @@ Handler = Callable[[Request], Awaitable[ASGIApp]]
 
 
 class Frontend:
-    def __init__(self, settings: FrontendSettings) -> None:
-        self.triton = TritonClient(settings.triton_url, settings.triton_key)
+    def __init__(self, settings: FrontendSettings, triton: Triton | None = None) -> None:
+        self.triton = triton or TritonClient(settings.triton_url, settings.triton_key)
         self.models = Models(self.triton, settings.chat_template)
         self.is_draining = False
         self._settings = settings
@@ -70,9 +70,21 @@ class Frontend:
             route("GET", "/openapi.json", "health", self._openapi),
         ]
         kinds = (HTTPException, HttpError, RequestError, UnavailableError, GenerationError)
-        handlers: dict[Any, Any] = dict.fromkeys((*kinds, 500), _refuse)
+        handlers: dict[Any, Any] = dict.fromkeys((*kinds, 500), refuse)
         app = Starlette(routes=routes, exception_handlers=handlers)
         return CORSMiddleware(app, self._settings.origins, allow_methods=["*"], allow_headers=["*"])
+
+    def end_runs(self, failure: str | None = None) -> None:
+        self.is_draining = True
+        for run in self.models.runs:
+            run.abort(UnavailableError(failure or "the server is shutting down"))
+
+    async def wait_until_idle(self) -> None:
+        """Triton cannot stop while a request is unread, so give the last ones time to end."""
+        for _ in range(40):
+            if not (self.models.runs or self.models.is_refreshing):
+                return
+            await asyncio.sleep(0.05)
 
     def _route(self, method: str, path: str, group: str, handler: Handler) -> Route:
         async def endpoint(request: Request) -> ASGIApp:
@@ -97,7 +109,7 @@ class Frontend:
         job = await work(asked.job, model.template, settings)
         self._refuse_if_draining()
         writer = asked.writer(asked.model or model.description.name, settings)
-        run = Run(self.triton, model, job, writer.id)
+        run = Run(self.triton, model, job, writer.id)  # type: ignore[arg-type, unused-ignore]
         return Answer(run, writer, job.stream, settings.keep_alive_seconds)
 
     async def _embeddings(self, _: Request) -> Response:
@@ -144,7 +156,7 @@ class Frontend:
             raise UnavailableError("the server is shutting down")
 
 
-async def _refuse(request: Request, cause: Exception) -> Response:
+async def refuse(request: Request, cause: Exception) -> Response:
     if isinstance(cause, HTTPException):
         message = f"{cause.detail}: {request.method} {request.url.path}"
         error, headers = HttpError(cause.status_code, message), dict(cause.headers or {})

@@ -15,7 +15,7 @@ import msgspec
 from thinksplit.chat import ChatTemplate
 from thinksplit.errors import GenerationError, RequestError, SetupError, UnavailableError
 from thinksplit.frontend.errors import HttpError
-from thinksplit.frontend.triton import TritonClient
+from thinksplit.frontend.triton import Triton
 from thinksplit.steps.contract import STEPS
 from thinksplit.steps.messages import Description
 
@@ -35,6 +35,11 @@ class ServedModel:
     created: int = field(default_factory=lambda: int(time.time()))
     failure: str | None = None
     runs: set["Run"] = field(default_factory=set)
+
+    @property
+    def steps(self) -> list[str]:
+        prefix = self.description.engine_step.removesuffix("tensorrt_llm")
+        return [prefix + step for step in STEPS]
 
     def card(self, name: str) -> dict[str, Any]:
         length = self.description.context_length
@@ -57,11 +62,12 @@ class ServedModel:
 
 
 class Models:
-    def __init__(self, triton: TritonClient, chat_template: str | None = None) -> None:
+    def __init__(self, triton: Triton, chat_template: str | None = None) -> None:
         self._triton = triton
         self._chat_template = chat_template
         self._loaded: dict[str, ServedModel] = {}
         self._ever_loaded: dict[str, ServedModel] = {}
+        self._ever_listed: set[str] = set()
         self._trouble: str | None = "Triton has not answered yet"
         self._refreshing = asyncio.Lock()
         self._changing = asyncio.Lock()
@@ -87,6 +93,12 @@ class Models:
             name = model.description.name
             named[model.ensemble if name in named else name] = model
         return named
+
+    def is_ours(self, name: str) -> bool:
+        """Whether it names one of the ensembles or their steps, even one that was unloaded."""
+        return name in self._ever_listed or any(
+            name in (model.description.name, *model.steps) for model in self._ever_loaded.values()
+        )
 
     def find(self, name: str) -> ServedModel:
         named = self.by_name()
@@ -120,9 +132,8 @@ class Models:
         """The ensemble goes first. Its live streams need the steps until they have finished."""
         async with self._changing:
             model = self.find(name)
-            prefix = model.description.engine_step.removesuffix("tensorrt_llm")
             await self._triton.unload(model.ensemble)
-            await asyncio.gather(*(self._triton.unload(prefix + step) for step in STEPS))
+            await asyncio.gather(*map(self._triton.unload, model.steps))
             await self.refresh()
 
     async def watch(self) -> None:
@@ -138,6 +149,7 @@ class Models:
                 # Live streams have calls of their own, which fail if Triton is gone.
                 self._report(str(error))
                 return
+            self._ever_listed.update(ensembles)
             troubles = await asyncio.gather(*map(self._examine, ensembles))
             known = self._ever_loaded
             self._loaded = {name: known[name] for name in ensembles if name in known}

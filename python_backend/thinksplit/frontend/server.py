@@ -125,16 +125,11 @@ async def _serve(
             break
         failure = supervisor(frontend)
 
-    frontend.is_draining = True
-    for run in frontend.models.runs:
-        run.abort(UnavailableError(failure or "the server is shutting down"))
+    frontend.end_runs(failure)
     server.should_exit = True
     await serving
-    # Closing the channel cancels its calls, and Triton would wait for those when it stops.
-    for _ in range(40):
-        if failure or not (frontend.models.runs or frontend.models.is_refreshing):
-            break
-        await asyncio.sleep(0.05)
+    if not failure:
+        await frontend.wait_until_idle()  # Closing the channel would cancel its calls.
     watcher.cancel()
     await frontend.triton.close()
     if failure:

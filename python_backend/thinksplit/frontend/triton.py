@@ -1,12 +1,11 @@
-"""The frontend's gRPC calls to Triton.
-
-They use `tritonclient`'s messages but not its client, which builds NumPy arrays for each response.
-"""
+"""What the frontend asks of Triton, and how it asks over gRPC."""
 
 import asyncio
 import struct
+from abc import abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Protocol
 
 import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
@@ -30,7 +29,69 @@ _CHANNEL_OPTIONS = [
 ]
 
 
-class TritonClient:
+class Triton(Protocol):
+    """A way to a Triton. Each way supplies the abstract methods, and inherits the rest."""
+
+    @abstractmethod
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, Value],
+        output: str,
+        request_id: str = "",
+        timeout: float | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """The raw bytes of one output, from each response.
+
+        Read it to its end: Triton may never release an ensemble request that is cancelled.
+        """
+
+    @abstractmethod
+    async def load(self, ensemble: str) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def _begin_unload(self, model: str) -> None: ...
+
+    @abstractmethod
+    async def _input_names(self, model: str) -> list[str]: ...
+
+    @abstractmethod
+    async def _states(self) -> dict[str, str]: ...
+
+    async def describe(self, ensemble: str) -> bytes:
+        inputs: dict[str, Value] = {"text_input": "", "describe": True}
+        responses = self.infer(ensemble, inputs, "description", timeout=_CALL_SECONDS)
+        return b"".join([data[4:] async for data in responses])  # After the string's length.
+
+    async def stop(self, engine_step: str, cancel_key: str) -> None:
+        inputs: dict[str, Value] = {"stop": True, "cancel_key": cancel_key}
+        async for _ in self.infer(engine_step, inputs, "context_length", timeout=_CALL_SECONDS):
+            pass
+
+    async def ready_ensembles(self) -> list[str]:
+        """The loaded models that are thinksplit's ensembles."""
+        states = await self._states()
+        return [
+            name
+            for name, state in states.items()
+            if state == "READY"
+            and not name.endswith(STEPS)
+            and "split_config" in await self._input_names(name)
+        ]
+
+    async def unload(self, model: str) -> None:
+        """Returns once the model's last request has ended."""
+        await self._begin_unload(model)
+        while (await self._states()).get(model) == "UNLOADING":
+            await asyncio.sleep(0.1)
+
+
+class TritonClient(Triton):
+    """It uses only `tritonclient`'s messages: that client builds NumPy arrays for each response."""
+
     def __init__(self, url: str, key: str | None = None) -> None:
         self._url = url
         self._channel = grpc.aio.insecure_channel(url, _CHANNEL_OPTIONS)
@@ -52,10 +113,6 @@ class TritonClient:
         request_id: str = "",
         timeout: float | None = None,
     ) -> AsyncGenerator[bytes, None]:
-        """The raw bytes of one output, from each response.
-
-        Read it to its end: Triton may never release an ensemble request that is cancelled.
-        """
         request = service_pb2.ModelInferRequest(model_name=model, id=request_id)
         request.outputs.add(name=output)
         for name, value in inputs.items():
@@ -72,43 +129,21 @@ class TritonClient:
         if failure:
             raise error_from_text(failure)
 
-    async def describe(self, ensemble: str) -> bytes:
-        inputs: dict[str, Value] = {"text_input": "", "describe": True}
-        responses = self.infer(ensemble, inputs, "description", timeout=_CALL_SECONDS)
-        return b"".join([data[4:] async for data in responses])  # After the string's length.
-
-    async def stop(self, engine_step: str, cancel_key: str) -> None:
-        inputs: dict[str, Value] = {"stop": True, "cancel_key": cancel_key}
-        async for _ in self.infer(engine_step, inputs, "context_length", timeout=_CALL_SECONDS):
-            pass
-
-    async def ready_ensembles(self) -> list[str]:
-        """The loaded models that are thinksplit's ensembles."""
-        states = await self._states()
-        return [
-            name
-            for name, state in states.items()
-            if state == "READY" and not name.endswith(STEPS) and await self._is_ours(name)
-        ]
-
-    async def _is_ours(self, ensemble: str) -> bool:
-        request = service_pb2.ModelMetadataRequest(name=ensemble)
-        with self._reaching():
-            metadata = await self._stub.ModelMetadata(request, **self._quick)
-        return any(tensor.name == "split_config" for tensor in metadata.inputs)
-
     async def load(self, ensemble: str) -> None:
         request = service_pb2.RepositoryModelLoadRequest(model_name=ensemble)
         with self._reaching(may_refuse=True):
             await self._stub.RepositoryModelLoad(request, metadata=self._metadata)
 
-    async def unload(self, model: str) -> None:
-        """Returns once the model's last request has ended."""
+    async def _begin_unload(self, model: str) -> None:
         request = service_pb2.RepositoryModelUnloadRequest(model_name=model)
         with self._reaching(may_refuse=True):
             await self._stub.RepositoryModelUnload(request, metadata=self._metadata)
-        while (await self._states()).get(model) == "UNLOADING":
-            await asyncio.sleep(0.1)
+
+    async def _input_names(self, model: str) -> list[str]:
+        request = service_pb2.ModelMetadataRequest(name=model)
+        with self._reaching():
+            metadata = await self._stub.ModelMetadata(request, **self._quick)
+        return [tensor.name for tensor in metadata.inputs]
 
     async def _states(self) -> dict[str, str]:
         request = service_pb2.RepositoryIndexRequest()
@@ -126,9 +161,14 @@ class TritonClient:
         except grpc.aio.AioRpcError as error:
             details = error.details() or error.code().name
             if may_refuse and ("load" in details or error.code() != grpc.StatusCode.UNAVAILABLE):
-                hint = "; start with --model-control-mode explicit" * ("not allowed" in details)
-                raise RequestError(f"Triton refused: {details}{hint}") from None
+                raise refusal(details) from None
             raise UnavailableError(f"Triton at {self._url} did not answer: {details}") from None
+
+
+def refusal(details: str) -> RequestError:
+    """The error for a load or an unload that Triton has refused."""
+    hint = "; start with --model-control-mode explicit" * ("not allowed" in details)
+    return RequestError(f"Triton refused: {details}{hint}")
 
 
 def _tensor(value: Value) -> tuple[str, list[int], bytes]:

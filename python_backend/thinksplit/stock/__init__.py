@@ -1,0 +1,1 @@
+"""Runs the OpenAI frontend that ships with Triton, unchanged, with our routes inside it."""

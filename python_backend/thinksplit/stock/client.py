@@ -1,0 +1,103 @@
+"""The twin of `TritonClient` for a Triton in this process, through the `tritonserver` bindings."""
+
+import asyncio
+import ctypes
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tritonserver
+
+from thinksplit.errors import UnavailableError
+from thinksplit.frontend.triton import Triton, Value, refusal
+from thinksplit.steps.contract import error_from_text
+
+Outbox = asyncio.Queue[bytes | Exception | None]
+"""A request's outputs, then its error if it failed, then `None`."""
+
+
+class InProcessClient(Triton):
+    def __init__(self, server: Any) -> None:
+        self._server = server
+        self._readers: set[asyncio.Task[None]] = set()
+
+    async def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, Value],
+        output: str,
+        request_id: str = "",
+        timeout: float | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        # Triton uses a request's memory until its last response. So the reading has a task of its
+        # own, which goes on when the caller is cancelled or runs out of time.
+        outbox: Outbox = asyncio.Queue()
+        reader = asyncio.create_task(self._read(model, inputs, output, request_id, outbox))
+        self._readers.add(reader)
+        reader.add_done_callback(self._readers.discard)
+        if timeout is not None:
+            late = UnavailableError(f"Triton did not answer in {timeout:g} seconds")
+            timer = asyncio.get_running_loop().call_later(timeout, outbox.put_nowait, late)
+            reader.add_done_callback(lambda _: timer.cancel())
+        while (item := await outbox.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+
+    async def _read(
+        self, model: str, inputs: Mapping[str, Value], output: str, request_id: str, outbox: Outbox
+    ) -> None:
+        failure = ""
+        try:
+            arrays = {name: _array(value) for name, value in inputs.items()}
+            responses = self._server.model(model).async_infer(
+                inputs=arrays, request_id=request_id, raise_on_error=False
+            )
+            async for response in responses:
+                if response.error is not None:
+                    failure = failure or message_of(response.error)
+                elif (tensor := response.outputs.get(output)) is not None:
+                    outbox.put_nowait(ctypes.string_at(tensor.data_ptr, tensor.size))
+        except tritonserver.TritonError as error:
+            failure = message_of(error)
+        finally:
+            outbox.put_nowait(error_from_text(failure) if failure else None)
+
+    async def load(self, ensemble: str) -> None:
+        await _call(lambda: self._server.load(ensemble), refusal)
+
+    async def close(self) -> None:
+        if self._readers:
+            await asyncio.wait(self._readers, timeout=2)
+
+    async def _begin_unload(self, model: str) -> None:
+        await _call(lambda: self._server.unload(model), refusal)
+
+    async def _input_names(self, model: str) -> list[str]:
+        metadata = await _call(lambda: self._server.model(model).metadata(), error_from_text)
+        return [tensor["name"] for tensor in metadata["inputs"]]
+
+    async def _states(self) -> dict[str, str]:
+        index = await _call(self._server.models, error_from_text)
+        return {model.name: model.state for model in index.values()}
+
+
+def message_of(error: Exception) -> str:
+    """The bindings append the whole response to an error's arguments."""
+    return str(error.args[0]) if error.args else type(error).__name__
+
+
+async def _call(function: Callable[[], Any], as_error: Callable[[str], Exception]) -> Any:
+    """The bindings block, and a load does so for minutes."""
+    try:
+        return await asyncio.to_thread(function)
+    except tritonserver.TritonError as error:
+        raise as_error(message_of(error)) from None
+
+
+def _array(value: Value) -> np.ndarray[Any, Any]:
+    if isinstance(value, bool):
+        return np.array([[value]])
+    if isinstance(value, str):
+        return np.array([[value.encode()]], object)
+    return np.array([value], np.int32)
