@@ -35,8 +35,11 @@ def read_settings(program: Program, drain_seconds: float) -> FrontendSettings:
     args.default_max_tokens = program.given_max_tokens()
     if args.default_max_tokens is not None and args.default_max_tokens < 1:
         raise SetupError("--default-max-tokens must be at least 1")
+    repository = theirs["model_repository"]
+    if "://" not in repository and not Path(repository).is_dir():
+        raise SetupError(f"--model-repository: {repository} is not a folder")
     # Its models cannot chat without this flag, and their template would garble our prompts.
-    if args.tokenizer and not _holds_only_ours(Path(theirs["model_repository"])):
+    if args.tokenizer and not _holds_only_ours(Path(repository)):
         log.info("--tokenizer is for the repository's other models: thinksplit's keep their own")
         args.tokenizer = None
     settings = flags.frontend_settings(args)

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,8 +26,11 @@ def managed_server() -> Iterator[Callable[[], Triton]]:
         # Triton's own error says only "failed to load all models". Told to go on, it keeps each
         # model's reason. It would then never get ready, so nothing here waits for that.
         server.options.exit_on_error = False
+        # Python would act on Ctrl-C only after the load. The steps end when this process does.
+        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
         start(server)
         running.append(server)
+        signal.signal(signal.SIGINT, handler)
         _check_loaded(server)
         return server
 
