@@ -18,6 +18,8 @@ import psutil
 import tritonclient.grpc as tritongrpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from thinksplit.processes import is_alive
+
 THINKSPLIT = [sys.executable, "-m", "thinksplit"]
 
 
@@ -37,9 +39,7 @@ def wait_until(condition, seconds=30):
     return value
 
 
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+is_running = is_alive
 
 
 def write_replay(path, recordings):
@@ -49,6 +49,12 @@ def write_replay(path, recordings):
 
 def run_command(*arguments):
     return subprocess.run([*THINKSPLIT, *map(str, arguments)], capture_output=True, text=True)
+
+
+def doctor_rows(output):
+    """Each row's result and text, by its name."""
+    rows = (re.split(r" {2,}", line, maxsplit=2) for line in output.splitlines())
+    return {name: (result, text) for result, name, text in rows}
 
 
 class Server:

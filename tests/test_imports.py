@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "python_backend" / "thinksplit"
 # A part may import the parts of earlier layers, and no others.
 LAYERS = [
     {"split", "errors"},
-    {"textfile"},
+    {"textfile", "processes"},
     {"checkpoint", "families"},
     {"splitter", "encoding"},
     {"engines", "chat", "__init__"},
@@ -18,7 +18,7 @@ LAYERS = [
     {"system"},
     {"frontend"},
     {"launch"},
-    {"demo", "stock"},
+    {"demo", "doctor", "stock"},
     {"cli"},
     {"__main__"},
 ]

@@ -38,7 +38,7 @@ class Checkpoint:
     @classmethod
     def open(cls, model: str | Path, chat_template: str | Path | None = None) -> "Checkpoint":
         """Read a folder or a hub model. `chat_template` is a file that replaces the model's own."""
-        folder = _find_folder(str(model))
+        folder = find_folder(str(model))
         settings = _optional(folder / "special_tokens_map.json")
         settings |= _optional(folder / "tokenizer_config.json")
         template = read_text(chat_template) if chat_template else _own_template(folder, settings)
@@ -47,7 +47,7 @@ class Checkpoint:
             tokenizer=_load_tokenizer(folder, model),
             special_tokens=_special_tokens(settings),
             chat_template=template,
-            config=_optional(folder / "config.json"),
+            config=read_config(folder),
             generation_config=_optional(folder / "generation_config.json"),
             add_bos_token=settings.get("add_bos_token"),
         )
@@ -62,14 +62,24 @@ class Checkpoint:
         return tuple(dict.fromkeys(each for each in ids if isinstance(each, int)))
 
     @property
+    def text_config(self) -> dict[str, Any]:
+        """The language model's config, which a vision-language checkpoint nests in its own."""
+        return self.config.get("text_config") or self.config.get("llm_config") or self.config
+
+    @property
     def context_length(self) -> int | None:
         """What the architecture allows. A tokenizer's `model_max_length` is often not that."""
-        config = self.config.get("text_config") or self.config
+        config = self.text_config
         length = config.get("max_position_embeddings") or config.get("n_positions")
         return length if isinstance(length, int) else None
 
 
-def _find_folder(model: str) -> Path:
+def read_config(folder: Path) -> dict[str, Any]:
+    return _optional(folder / "config.json")
+
+
+def find_folder(model: str) -> Path:
+    """The folder itself, or the cache's folder with the small files of a model on the hub."""
     path = Path(model).expanduser()
     if path.is_dir():
         return path.resolve()

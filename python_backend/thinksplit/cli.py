@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from thinksplit import explain
 from thinksplit.demo import run_demo
@@ -17,6 +18,9 @@ from thinksplit.launch import attach, flags
 from thinksplit.launch.repository import check_settings, write_repository
 from thinksplit.stock import command as stock
 from thinksplit.system import log_to_terminal
+
+if TYPE_CHECKING:
+    from thinksplit.launch.serve import TritonOptions
 
 log = logging.getLogger("thinksplit")
 
@@ -56,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, add_arguments, run, summary in (
         ("serve", _serve_arguments, _serve, "start Triton and the OpenAI frontend"),
+        ("doctor", _doctor_arguments, _doctor, "check for what would stop `serve`"),
         ("init", _init_arguments, _init, "write a model repository for your own Triton"),
         ("frontend", _frontend_arguments, _frontend, "start the frontend for a running Triton"),
         ("stock-frontend", stock.add_arguments, stock.run, "run NVIDIA's frontend with the split"),
@@ -83,19 +88,34 @@ def _serve_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model-control-mode", choices=("none", "explicit"), default="none")
     add("--load-model", action="append", default=[], metavar="NAME", help="in explicit mode")
     add("--tritonserver-log-verbose-level", type=flags.number(int, 0), default=0, metavar="N")
+    add("--disable-auto-complete-config", action="store_true", help="as in tritonserver")
+    add(
+        "--start-timeout",
+        type=flags.number(float, 1),
+        metavar="SECONDS",
+        help="for loading, downloads included (3600); or THINKSPLIT_START_TIMEOUT",
+    )
 
 
 def _serve(args: argparse.Namespace) -> None:
-    from thinksplit.launch.serve import TritonOptions, serve
+    from thinksplit.launch.serve import serve
 
     if bool(args.model) == bool(args.model_repository):
         raise SetupError("give either MODEL or --model-repository")
     if args.model_repository and (given := [n for n in flags.ENGINE_FLAGS if getattr(args, n)]):
         raise SetupError(f"{given[0]} is stored in the repository: give it to `thinksplit init`")
+    options = _triton_options(args)
+    models = args.model_repository or flags.model_settings(args)
+    serve(models, flags.frontend_settings(args), options)
+
+
+def _triton_options(args: argparse.Namespace) -> "TritonOptions":
+    from thinksplit.launch.serve import TritonOptions
+
     if args.load_model and args.model_control_mode != "explicit":
         raise SetupError("--load-model needs --model-control-mode explicit")
     flags.check_stock_flags(args)
-    options = TritonOptions(
+    return TritonOptions(
         is_public=args.enable_kserve_frontends,
         http_port=args.kserve_http_port,
         grpc_port=args.kserve_grpc_port,
@@ -103,9 +123,33 @@ def _serve(args: argparse.Namespace) -> None:
         control_mode=args.model_control_mode,
         load_models=tuple(args.load_model),
         verbose_level=args.tritonserver_log_verbose_level,
+        start_seconds=args.start_timeout,
+        completes_configs=not args.disable_auto_complete_config,
     )
-    models = args.model_repository or flags.model_settings(args)
-    serve(models, flags.frontend_settings(args), options)
+
+
+def _doctor_arguments(parser: argparse.ArgumentParser) -> None:
+    seconds = flags.number(float, 1)
+    parser.add_argument(
+        "--timeout", type=seconds, default=45, metavar="SECONDS", help="default: 45"
+    )
+    _serve_arguments(parser)
+
+
+def _doctor(args: argparse.Namespace) -> None:
+    from thinksplit.doctor.report import run_doctor
+    from thinksplit.doctor.rows import Start
+
+    if args.model_repository:
+        raise SetupError("doctor reads no repository: give it the MODEL and the flags of `init`")
+    start = Start(
+        engine=flags.engine_name(args),
+        engine_options=args.engine_options or "",
+        triton=_triton_options(args),
+        model=flags.model_settings(args) if args.model else None,
+        frontend=flags.frontend_settings(args),
+    )
+    run_doctor(start, args.timeout)
 
 
 def _init_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,6 @@
+import os
 import sys
+from unittest import mock
 
 import pytest
 
@@ -15,9 +17,11 @@ def scripted(tmp_path_factory):
 def double(monkeypatch):
     """The stand-in for the `tensorrt_llm` package, importable only during this test."""
     monkeypatch.syspath_prepend(DOUBLES)
+    monkeypatch.setenv("TLLM_WORKER_USE_SINGLE_PROCESS", "1")
     import tensorrt_llm
 
-    yield tensorrt_llm
+    with mock.patch.dict(os.environ):  # The engine sets some variables.
+        yield tensorrt_llm
     for name in [name for name in sys.modules if name.partition(".")[0] == "tensorrt_llm"]:
         del sys.modules[name]
 

@@ -229,6 +229,22 @@ async def a_schema_that_cannot_be_used_is_the_fault_of_the_request(rig):
         await rig.run(rig.ask(SNOW, guide=Guide("json_schema", '{"$ref": "other.json#/a"}')))
 
 
+@clause
+async def a_salt_keeps_the_cache_to_itself_or_is_refused(rig):
+    if refusal := rig.refusal(Sampling(cache_salt="first")):
+        assert "cache_salt" in refusal
+        return
+
+    async def cached_tokens(salt):
+        sampling = msgspec.structs.replace(GREEDY, cache_salt=salt)
+        assert "cache_salt" not in rig.engine.ignored(sampling)
+        return (await rig.run(rig.ask("word " * 40 + FRANCE, 2, sampling))).cached_tokens
+
+    assert [await cached_tokens(salt) for salt in ("first", None, "second")] == [0, 0, 0]
+    # Wherever there is a cache, a salt's own requests still get as much from it as any others.
+    assert await cached_tokens("first") == await cached_tokens(None)
+
+
 def _endless(rig):
     return rig.ask(STORY, rig.engine.context_length - 100, ENDLESS)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests import assets
 from tests.engines.contract import SCRIPTS, Rig
 from thinksplit.checkpoint import Checkpoint
+from thinksplit.cli import main
 from thinksplit.engines.base import EngineSetup
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -26,6 +27,24 @@ def scripted_model(folder, scripts=SCRIPTS, source=None, **config):
     lines = (json.dumps({"match": match, "text": text}) for match, text in scripts.items())
     (folder / "scripts.jsonl").write_text("\n".join(lines))
     return folder
+
+
+def reasoning_model(folder, scripts, **config):
+    """The same with Qwen3's markers and chat template."""
+    markers = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+    vocabulary = assets.with_markers("smollm2", added=markers)
+    scripted_model(folder, scripts, vocabulary, vocab_size=49152 + 64, **config)
+    (folder / "chat_template.jinja").write_text(assets.template("qwen3"))
+    return folder
+
+
+def write_stand_in_ensemble(repository, model, name):
+    flags = ["--name", name, "--served-model-name", name, "--engine", "tensorrt_llm"]
+    assert main(["init", str(model), str(repository), *flags]) == 0
+    # A model's version folder is on its Python's path.
+    beside_the_step = repository / f"{name}_tensorrt_llm" / "1"
+    shutil.copytree(DOUBLES / "tensorrt_llm", beside_the_step / "tensorrt_llm")
+    shutil.copy(DOUBLES / "parrot.py", beside_the_step)
 
 
 def setup_for(model, end_ids=None, **options):

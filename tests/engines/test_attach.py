@@ -98,3 +98,12 @@ def test_a_repository_that_cannot_work_is_left_alone(repository, file, old, new,
 def test_a_folder_without_the_model(tmp_path):
     with pytest.raises(SetupError, match="--relay-to"):
         run(tmp_path)
+
+
+@pytest.mark.parametrize(("value", "is_noted"), [(None, True), ("true", True), ("False", False)])
+def test_normalized_logprobs_get_a_note(repository, capsys, value, is_noted):
+    config = repository / "tensorrt_llm" / "config.pbtxt"
+    parameter = f'parameters {{ key: "normalize_log_probs" value {{ string_value: "{value}" }} }}'
+    config.write_text(config.read_text() + (parameter if value else ""))
+    run(repository)
+    assert ("normalize_log_probs" in capsys.readouterr().out) is is_noted

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from thinksplit.engines.base import Guide
-from thinksplit.engines.grammars import grammar_of
+from thinksplit.engines.grammars import grammar_of, source_for_llguidance
 from thinksplit.errors import RequestError
 
 
@@ -55,3 +55,17 @@ def test_a_bad_guide_is_refused_in_one_short_line(reason):
 )
 def test_recursion_and_look_alikes_are_taken(guide):
     assert grammar_of(guide)
+
+
+@pytest.mark.parametrize("name", ["uri", "path", "date"])
+def test_a_format_is_taken_whether_or_not_llguidance_knows_it(name):
+    text = {"type": "string", "format": name}
+    holders = {"properties": {"const": text, "a": {"anyOf": [{"items": text}]}}}
+    assert grammar_of(schema(holders | {"$defs": {"enum": text}, "$ref": "#/$defs/enum"}))
+
+
+def test_only_unknown_formats_are_dropped_and_nothing_that_looks_like_one():
+    literal = {"format": "path"}
+    kept = {"format": {"const": literal}, "b": {"enum": [literal]}, "c": {"format": "date"}}
+    source = source_for_llguidance(schema({"properties": kept | {"d": {"format": "path"}}}))
+    assert json.loads(source)["properties"] == kept | {"d": {}}

@@ -69,9 +69,10 @@ def test_sampling_reaches_the_backend_and_varies_unless_seeded(relay_triton, opt
 
 
 async def refusals(rig):
-    for field in ({"min_p": 0.1}, {"top_k": 2000}, {"logprobs": 1}):
+    for field in ({"cache_salt": "tenant"}, {"top_k": 2000}, {"logprobs": 1}):
         assert rig.refusal(Sampling(**field)).startswith(next(iter(field)))
-    assert rig.refusal(Sampling(logprobs=0)) is None
+    assert rig.refusal(Sampling(logprobs=0, min_p=0.1)) is None
+    assert list(rig.engine.ignored(Sampling(min_p=0.1, seed=1))) == ["min_p"]
     assert "guided_decoding_backend" in rig.refusal(guide=Guide("json_object"))
     with pytest.raises(GenerationError, match="exceeds maximum input length"):
         await rig.run(rig.ask(STORY * 9))

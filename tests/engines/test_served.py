@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-import shutil
 
 import openai
 import pytest
 
-from tests import assets
 from tests.engines import test_attach
 from tests.engines.inflight import journal, write_backend_model
-from tests.engines.rigs import DOUBLES, scripted_model
+from tests.engines.rigs import reasoning_model, write_stand_in_ensemble
 from tests.servers import Server, wait_until
-from thinksplit.cli import main
+from thinksplit.frontend.answer import IGNORED_FIELDS_HEADER
 
 STREAMS = 256
 SCRIPTS = {
@@ -26,20 +24,11 @@ each_engine = pytest.mark.parametrize("engine", ["relay", "llm_api"])
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    markers = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
-    vocabulary = assets.with_markers("smollm2", added=markers)
-    model = scripted_model(folder / "model", SCRIPTS, vocabulary, vocab_size=49152 + 64)
-    (model / "chat_template.jinja").write_text(assets.template("qwen3"))
-
+    model = reasoning_model(folder / "model", SCRIPTS)
     repository = folder / "repository"
     write_backend_model(repository / "tensorrt_llm", model, max_batch_size=STREAMS)
     test_attach.run(repository, "--served-model-name", "relay")
-    flags = ["--name", "llm_api", "--served-model-name", "llm_api", "--engine", "tensorrt_llm"]
-    assert main(["init", str(model), str(repository), *flags]) == 0
-    # A model's version folder is on its Python's path.
-    beside_the_step = repository / "llm_api_tensorrt_llm" / "1"
-    shutil.copytree(DOUBLES / "tensorrt_llm", beside_the_step / "tensorrt_llm")
-    shutil.copy(DOUBLES / "parrot.py", beside_the_step)
+    write_stand_in_ensemble(repository, model, "llm_api")
     return repository
 
 
@@ -110,10 +99,46 @@ def test_a_budget_and_a_schema_take_their_legs(server, engine):
     assert (json.loads(choice.message.content), choice.finish_reason) == ({"cold": True}, "stop")
 
 
-@each_engine
-def test_a_field_that_would_be_ignored_is_a_400_but_a_neutral_one_is_not(server, engine):
-    create = server.openai.chat.completions.create
-    with pytest.raises(openai.BadRequestError, match="min_p"):
-        create(**request(engine, "Cold?"), extra_body={"min_p": 0.1})
-    answer = create(**request(engine, "Cold?", presence_penalty=0.0), extra_body={"min_p": 0.0})
-    assert answer.choices[0].finish_reason == "stop"
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    ("engine", "ignored"), [("relay", "min_p"), ("llm_api", "min_p, presence_penalty, seed")]
+)
+def test_fields_that_are_ignored_are_named_in_a_header(server, engine, ignored, stream):
+    def header(**fields):
+        asked = request(engine, "Cold?", stream=stream, n=2, **fields)
+        response = server.http.post("/v1/chat/completions", json=asked)
+        assert response.status_code == 200 and '"finish_reason":"stop"' in response.text
+        return response.headers.get(IGNORED_FIELDS_HEADER)
+
+    assert header(seed=7, presence_penalty=1.5, min_p=0.1) == ignored
+    assert header(presence_penalty=0.0, min_p=0.0) is None
+    assert header(seed=7, min_p=0.1, temperature=0) is None
+
+
+@pytest.mark.parametrize("api", ["chat/completions", "completions", "responses"])
+def test_one_tenant_cannot_confirm_the_prompt_of_another(server, api):
+    text = f"{api} " * 40 + "Cold?"
+    asked = {
+        "chat/completions": request("llm_api", text, max_tokens=2),
+        "completions": {"model": "llm_api", "prompt": text, "max_tokens": 2},
+        "responses": {"model": "llm_api", "input": text, "max_output_tokens": 16},
+    }[api]
+
+    def cached_tokens(salt):
+        usage = server.http.post(f"/v1/{api}", json=asked | {"cache_salt": salt}).json()["usage"]
+        details = usage.get("prompt_tokens_details") or usage["input_tokens_details"]
+        return details["cached_tokens"]
+
+    assert [cached_tokens(salt) for salt in ("first", "second", None)] == [0, 0, 0]
+    assert cached_tokens("first") > 0
+
+
+@pytest.mark.parametrize(
+    ("engine", "salt"),
+    [("relay", "first"), ("llm_api", ""), ("llm_api", "é" * 129), ("llm_api", 5)],
+)
+def test_a_salt_that_would_isolate_nothing_is_refused(server, engine, salt):
+    with pytest.raises(openai.BadRequestError, match="cache_salt"):
+        server.openai.chat.completions.create(
+            **request(engine, "Cold?"), extra_body={"cache_salt": salt}
+        )

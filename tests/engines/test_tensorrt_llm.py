@@ -19,13 +19,12 @@ from thinksplit.errors import ContextLengthError, GenerationError, SetupError
 
 CPP = {"sampler_type": "TRTLLMSampler"}
 SPECULATIVE = {"speculative_config": {"decoding_type": "MTP", "max_draft_len": 3}}
-NEWER_FIELDS = [
+TUNING_FIELDS = [
     {"repetition_penalty": 1.1},
     {"presence_penalty": 1.5},
     {"frequency_penalty": 0.5},
     {"min_p": 0.1},
     {"seed": 7},
-    {"min_tokens": 3},
 ]
 
 
@@ -38,7 +37,7 @@ def play(scripted, double):
 
 
 def jobs(rig):
-    return rig.engine._llm.jobs
+    return rig.engine._llm.executor.worker.jobs
 
 
 async def refusal_of(rig, sampling=GREEDY, guide=None):
@@ -49,22 +48,36 @@ async def arguments(rig):
     return rig.engine._llm.args
 
 
-@pytest.mark.parametrize("field", NEWER_FIELDS, ids=str)
-@pytest.mark.parametrize("version", ["1.2.1", "1.3.0rc15"])
-def test_what_the_old_default_sampler_drops_is_refused_by_name(play, double, field, version):
+@pytest.mark.parametrize("field", TUNING_FIELDS, ids=str)
+@pytest.mark.parametrize(
+    ("version", "options"),
+    [("1.2.1", {}), ("1.3.0rc15", {}), ("1.3.0", SPECULATIVE)],
+    ids=["1.2", "candidate", "speculative"],
+)
+def test_what_a_sampler_drops_is_taken_named_and_not_sent(play, double, field, version, options):
     double.__version__ = version
-    assert play(lambda rig: refusal_of(rig, Sampling(**field))).startswith(next(iter(field)))
+    (name,) = field
+
+    async def scenario(rig):
+        sampling = Sampling(**field)
+        assert (await rig.run(rig.ask(FRANCE, sampling=sampling))).finish_reason == "stop"
+        assert list(rig.engine.ignored(sampling)) == [name]
+        assert getattr(jobs(rig)[0].params, name) is None
+
+    play(scenario, **options)
 
 
 @pytest.mark.parametrize(("version", "options"), [("1.2.1", CPP), ("1.3.0", {})])
 def test_samplers_that_apply_those_fields_are_given_them(play, double, version, options):
     double.__version__ = version
-    fields = {name: value for field in NEWER_FIELDS for name, value in field.items()}
+    fields = {name: value for field in TUNING_FIELDS for name, value in field.items()}
+    fields["min_tokens"] = 3
 
     async def scenario(rig):
         generation = rig.ask(FRANCE, sampling=Sampling(**fields))
         await rig.run(generation)
         params = jobs(rig)[0].params
+        assert not rig.engine.ignored(generation.sampling)
         assert {name: getattr(params, name) for name in fields} == fields
         assert params.prompt_ignore_length == len(generation.prompt_ids)
 
@@ -79,8 +92,11 @@ def test_samplers_that_apply_those_fields_are_given_them(play, double, version, 
         Sampling(presence_penalty=0.0, repetition_penalty=1),
     ],
 )
-def test_a_field_that_cannot_matter_is_not_refused(play, sampling):
-    assert play(lambda rig: refusal_of(rig, sampling)) is None
+def test_a_field_that_cannot_matter_is_neither_refused_nor_named(play, sampling):
+    async def scenario(rig):
+        return rig.refusal(sampling), rig.engine.ignored(sampling)
+
+    assert play(scenario) == (None, {})
 
 
 @pytest.mark.parametrize(
@@ -90,6 +106,8 @@ def test_a_field_that_cannot_matter_is_not_refused(play, sampling):
         (CPP, {"logprobs": 1}),
         (CPP | {"end_ids": (2, 0)}, {"min_tokens": 1}),
         ({}, {"logprobs": 21}),
+        ({}, {"min_tokens": 3}),
+        (SPECULATIVE, {"min_tokens": 3}),
         (SPECULATIVE, {"logit_bias": {5: 1.0}}),
         (SPECULATIVE, {"logprobs": 0}),
     ],
@@ -182,7 +200,7 @@ def test_a_request_that_the_engine_ends_or_fails_is_an_error(play):
     async def scenario(rig):
         outputs = rig.engine.generate(rig.ask(STORY, 90_000, ENDLESS))
         await anext(outputs)
-        jobs(rig)[0].result.abort()
+        jobs(rig)[0].abort()
         with pytest.raises(GenerationError, match="cancelled"):
             _ = [each async for each in outputs]
         rig.engine.close()
@@ -281,6 +299,22 @@ def test_a_context_lowered_in_silence_is_length_and_one_warning(play, caplog):
 
     play(scenario, kv_cache_config={"max_tokens": 32})
     assert caplog.text.count("ended a sequence at 32 tokens") == 1
+
+
+@pytest.mark.parametrize("length", [32, 33, 500])
+def test_a_prompt_beyond_a_lowered_context_is_the_fault_of_the_request(play, caplog, length):
+    async def scenario(rig):
+        generation = rig.ask(STORY)
+        padding = rig.encode(" word") * (length - len(generation.prompt_ids))
+        generation = replace(generation, prompt_ids=padding + generation.prompt_ids)
+        for _ in range(2):
+            with pytest.raises(ContextLengthError, match=f"the prompt has {length} tokens"):
+                await rig.run(generation)
+        assert len(jobs(rig)) == 1
+        assert (await rig.run(rig.ask(FRANCE))).finish_reason == "stop"
+
+    play(scenario, kv_cache_config={"max_tokens": 32})
+    assert "max_seq_len" in caplog.text
 
 
 def test_it_loads_off_the_main_thread_of_an_embedded_python(play, double, monkeypatch):

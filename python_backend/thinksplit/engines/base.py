@@ -11,6 +11,8 @@ from thinksplit.checkpoint import Checkpoint
 EngineFinish = Literal["stop", "length"]
 GuideKind = Literal["json_object", "json_schema", "regex", "ebnf_grammar"]
 
+PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
+
 
 class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How to choose tokens. Each default is the neutral value, which every engine honours."""
@@ -30,6 +32,8 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ignore_eos: bool = False
     logprobs: int | None = None
     """How many alternatives to report beside each chosen token; None reports nothing."""
+    cache_salt: str | None = None
+    """A cached prefix is shared only among generations with the same salt."""
 
     def in_use(self) -> list[str]:
         """The names of the fields that are not neutral."""
@@ -86,6 +90,8 @@ class EngineSetup:
     options: dict[str, Any] = field(default_factory=dict)
     """The operator's settings for this engine. An unknown one is a `SetupError`."""
     trust_remote_code: bool = False
+    refuses_ignored_fields: bool = False
+    """Whether a request is refused if the engine would ignore one of its fields."""
 
 
 class Engine(Protocol):
@@ -95,7 +101,17 @@ class Engine(Protocol):
     """The most tokens that prompt and output may have together."""
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
-        """Raise a `RequestError` that names whatever this engine would ignore or cannot enforce."""
+        """Raise a `RequestError` that names whatever this engine cannot serve or enforce."""
+
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        """The fields in use that this engine takes but does not apply, each with the reason.
+
+        Only fields that tune the choice of tokens may be here. One whose loss would break a promise
+        to the client, such as `min_tokens` or `cache_salt`, is applied or refused.
+        """
+
+    def failure(self) -> str | None:
+        """Why the engine can never generate again, if it can tell that without generating."""
 
     def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         """Stream one sequence, while other calls stream theirs.

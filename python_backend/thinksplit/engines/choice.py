@@ -19,10 +19,15 @@ _NEEDS = {
 ENGINES = tuple(_NEEDS)
 
 
+def resolve_engine(name: str) -> str:
+    if name != "auto":
+        return name
+    return "tensorrt_llm" if importlib.util.find_spec("tensorrt_llm") else "transformers"
+
+
 def choose_engine(name: str) -> str:
     """Resolve `auto`, and make sure that the engine's libraries are installed."""
-    if name == "auto":
-        name = "tensorrt_llm" if importlib.util.find_spec("tensorrt_llm") else "transformers"
+    name = resolve_engine(name)
     if name not in _NEEDS:
         raise SetupError(f"there is no engine {name!r}; choose one of {', '.join(ENGINES)}")
     extra, modules = _NEEDS[name]

@@ -7,7 +7,7 @@ from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from thinksplit.engines.base import Guide
-from thinksplit.engines.guides import check_guide, schema_of, unusable
+from thinksplit.engines.guides import check_guide, schema_of, subschemas, unusable
 
 # Given free whitespace, a small model pads until it runs out of tokens. The separators are
 # patterns to newer releases of llguidance and plain text to older ones; these read the same.
@@ -40,7 +40,19 @@ def source_for_llguidance(guide: Guide) -> str:
         return guide.source
     if guide.kind == "ebnf_grammar":
         return gbnf_to_lark(guide.source)
-    return json.dumps(json.loads(schema_of(guide)) | {"x-guidance": _LAYOUT})
+    schema = json.loads(schema_of(guide))
+    for part in subschemas(schema):
+        # In JSON Schema a format is only an annotation, but llguidance fails on one that it does
+        # not know. The release that TensorRT-LLM pins does not even know `uri`.
+        if isinstance(part.get("format"), str) and not _knows_format(part["format"]):
+            del part["format"]
+    return json.dumps(schema | {"x-guidance": _LAYOUT})
+
+
+@lru_cache(maxsize=256)
+def _knows_format(name: str) -> bool:
+    grammar = LLMatcher.grammar_from_json_schema(json.dumps({"type": "string", "format": name}))
+    return not LLMatcher.validate_grammar(grammar)
 
 
 def brief(problem: str) -> str:

@@ -20,6 +20,9 @@ MAX_RULES = 500
 # llguidance 0.7, which TensorRT-LLM pins, unrolls every item.
 MAX_ITEMS = 10_000
 _ITEM_COUNTS = ("minItems", "maxItems")
+# The members of these keywords have names that the schema's author chose.
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_LITERALS = ("const", "enum", "default", "examples")
 
 
 def unusable(guide: Guide, reason: object) -> RequestError:
@@ -41,6 +44,22 @@ def check_guide(guide: Guide) -> None:
 def schema_of(guide: Guide) -> str:
     """Spelled out for `json_object`, since xgrammar's own notion of JSON includes arrays."""
     return '{"type": "object"}' if guide.kind == "json_object" else guide.source
+
+
+def subschemas(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The schema and all those inside it, but no literal value that merely looks like one."""
+    pending: list[Any] = [schema]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, list):
+            pending += part
+        elif isinstance(part, dict):
+            yield part
+            for keyword, value in part.items():
+                if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+                    pending += value.values()
+                elif keyword not in _LITERALS:
+                    pending.append(value)
 
 
 def _check_schema(schema: Any) -> None:

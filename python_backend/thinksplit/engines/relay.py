@@ -48,8 +48,8 @@ class RelayEngine:
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         sampling = effective(sampling)
-        if sampling.min_p:
-            raise RequestError("min_p: the tensorrtllm backend has no such input")
+        if sampling.cache_salt:
+            raise RequestError("cache_salt: the tensorrtllm backend cannot divide its prefix cache")
         if sampling.top_k > MAX_CPP_TOP_K:
             raise RequestError(f"top_k: the tensorrtllm backend takes at most {MAX_CPP_TOP_K}")
         if sampling.logprobs:
@@ -62,6 +62,14 @@ class RelayEngine:
             )
         if guide:
             check_guide(guide)
+
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        if effective(sampling).min_p:
+            return {"min_p": "the tensorrtllm backend has no such input"}
+        return {}
+
+    def failure(self) -> None:
+        return None
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         inputs = tensors.request_tensors(generation, self._tokens)

@@ -1,7 +1,6 @@
 """The `replay` engine: plays recorded generations at a set rate, with no model and no GPU."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncGenerator
 from itertools import cycle, islice
@@ -10,18 +9,17 @@ from typing import Annotated, Any
 import msgspec
 
 from thinksplit.encoding import PromptEncoder
-from thinksplit.engines.base import EngineSetup, Generation, Guide, Output, Sampling
+from thinksplit.engines.base import PENALTIES, EngineSetup, Generation, Guide, Output, Sampling
 from thinksplit.engines.options import read_options
 from thinksplit.engines.recordings import Recording, read_recordings
 from thinksplit.engines.resuming import Resumer
 from thinksplit.errors import GenerationError, RequestError
 from thinksplit.splitter import Splitter
 
-log = logging.getLogger("thinksplit")
-
 _CONTEXT_LENGTH = 262_144
 """For a tokenizer that comes without its model's config."""
 _LONG_PROMPT_TOKENS = 4096
+_TUNING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed", *PENALTIES)
 
 
 class _Options(msgspec.Struct):
@@ -71,17 +69,20 @@ class ReplayEngine:
             for each in read_recordings(options.file)
         ]
         self._clock = _Clock(options.rate) if options.rate else None
-        self._noted = {"min_tokens", "ignore_eos"}
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         for name in sampling.in_use():
             if name in ("logprobs", "logit_bias"):
                 raise RequestError(f"{name} is not supported by the replay engine")
-            if name not in self._noted:
-                self._noted.add(name)
-                log.warning("%s does not change what the replay engine plays", name)
         if guide:
             self._resumer.check(guide)
+
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        names = (name for name in sampling.in_use() if name in _TUNING_FIELDS)
+        return dict.fromkeys(names, "it does not change what the replay engine plays")
+
+    def failure(self) -> None:
+        return None
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         recording, token_ids = await self._find(generation.prompt_ids)

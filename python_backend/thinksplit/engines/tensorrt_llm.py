@@ -16,35 +16,34 @@ from thinksplit.engines.base import (
     TokenLogprobs,
 )
 from thinksplit.engines.trtllm.executor import Tokens, through_first
-from thinksplit.engines.trtllm.loading import is_older_than, load_llm
-from thinksplit.errors import ContextLengthError, GenerationError, SetupError
+from thinksplit.engines.trtllm.loading import Load
+from thinksplit.engines.trtllm.mpi import Workers
+from thinksplit.engines.trtllm.release import is_before_1_3
+from thinksplit.errors import ContextLengthError, GenerationError
 
 log = logging.getLogger("thinksplit")
 
 UNLISTED_LOGPROB = -9999.0
 """What OpenAI reports for a token that is not among the likeliest twenty."""
+_NO_ROOM = "default_max_tokens"
+"""The workers name this when they refuse a prompt that fills their context."""
 
 
 class TensorRTLLMEngine:
     def __init__(self, setup: EngineSetup) -> None:
-        context_length = setup.options.get("max_seq_len") or setup.checkpoint.context_length
-        if not context_length:
-            raise SetupError(
-                f"found no config.json with a context length for {setup.model}; "
-                "set the engine option max_seq_len"
-            )
-        if not setup.end_ids:
-            raise SetupError(f"{setup.model} declares no end token")
-        self._llm = load_llm(setup)
+        load = Load.plan(setup)
+        self._llm = load.run()
+        self._workers = Workers()
         # This needs llguidance, which comes with TensorRT-LLM.
         from thinksplit.engines.trtllm.params import Params
 
         args = self._llm.args
-        self.context_length: int = args.max_seq_len or context_length
+        self.context_length: int = args.max_seq_len or load.setup.checkpoint.context_length
+        self._shortest_refused_prompt = math.inf
         self._has_warned_of_context = False
         self._params = Params(
-            Tokens.of(setup),
-            is_before_1_3=is_older_than("1.3.0"),
+            Tokens.of(load.setup),
+            is_before_1_3=is_before_1_3(load.release),
             has_cpp_sampler=getattr(args, "sampler_type", None) == "TRTLLMSampler",
             is_speculative=args.speculative_config is not None,
             guide_backend=args.guided_decoding_backend,
@@ -58,15 +57,22 @@ class TensorRTLLMEngine:
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         self._params.check(sampling, guide)
 
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        return self._params.ignored(sampling)
+
+    def failure(self) -> str | None:
+        return self._workers.failure()
+
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         # The LLM API takes only Python's own integers.
         prompt_ids = [int(each) for each in (*generation.prompt_ids, *generation.continued_ids)]
         self._check_prompt_length(len(prompt_ids))
+        # Whatever is sent to a dead worker blocks this loop for ever.
+        if failure := self.failure():
+            raise GenerationError(failure)
         result = None
         try:
-            result = self._llm.generate_async(
-                prompt_ids, sampling_params=self._sampling_params(generation), streaming=True
-            )
+            result = self._submit(prompt_ids, generation)
             written = 0
             async for _ in result:  # Each step changes `result`, and yields that same object.
                 output = self._news(result, written, generation)
@@ -78,27 +84,31 @@ class TensorRTLLMEngine:
                 if output.finish_reason:
                     return
         except Exception as error:
-            raise GenerationError(f"TensorRT-LLM failed: {error}") from error
+            if _NO_ROOM not in str(error):
+                raise GenerationError(f"TensorRT-LLM failed: {error}") from error
+            self._warn_of_context(len(prompt_ids))
+            self._shortest_refused_prompt = min(self._shortest_refused_prompt, len(prompt_ids))
+            raise _no_room(len(prompt_ids)) from error
         finally:
             # Leaving the loop stops nothing. A request aborted in the queue never answers, so
             # nothing waits for it; and if the executor is gone, so is the request.
-            if result is not None and not result.finished:
+            if result is not None and not result.finished and not self.failure():
                 with suppress(Exception):
                     result.abort()
         raise GenerationError(f"TensorRT-LLM ended early: {result.outputs[0].finish_reason}")
 
     def close(self) -> None:
-        self._llm.shutdown()
+        if not self.failure():
+            self._llm.shutdown()
 
-    def _sampling_params(self, generation: Generation) -> Any:
-        """A new one each time, since the LLM API changes it."""
-        from tensorrt_llm.sampling_params import GuidedDecodingParams, SamplingParams
-
-        arguments = self._params.sampling_arguments(generation)
-        if generation.guide:
-            guide_arguments = self._params.guide_arguments(generation.guide)
-            arguments["guided_decoding"] = GuidedDecodingParams(**guide_arguments)
-        return SamplingParams(**arguments)
+    def _submit(self, prompt_ids: list[int], generation: Generation) -> Any:
+        salt = generation.sampling.cache_salt
+        return self._llm.generate_async(
+            prompt_ids,
+            sampling_params=self._params.build(generation),
+            streaming=True,
+            **({"cache_salt": salt} if salt else {}),
+        )
 
     def _news(self, result: Any, written: int, generation: Generation) -> Output:
         """What the result holds beyond the tokens already written."""
@@ -122,6 +132,9 @@ class TensorRTLLMEngine:
                 f"the prompt has {length} tokens, and without enable_chunked_prefill "
                 f"the engine takes at most max_num_tokens, {args.max_num_tokens}"
             )
+        # The workers' own refusal comes after a stream has opened, which is too late for a 400.
+        if length >= self._shortest_refused_prompt:
+            raise _no_room(length)
 
     def _warn_of_context(self, length: int) -> None:
         """The workers lower the context to what their KV cache holds, and tell nobody."""
@@ -133,6 +146,13 @@ class TensorRTLLMEngine:
                 length,
                 self.context_length,
             )
+
+
+def _no_room(length: int) -> ContextLengthError:
+    return ContextLengthError(
+        f"This model's maximum context length is what its KV cache holds, and the prompt has "
+        f"{length} tokens, which leaves no room for an answer."
+    )
 
 
 def _speculates_greedily(config: Any) -> bool:

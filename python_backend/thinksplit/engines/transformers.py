@@ -48,6 +48,12 @@ class TransformersEngine:
         if guide:
             self._grammar_of(guide)
 
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        return {}
+
+    def failure(self) -> None:
+        return None
+
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         loop = asyncio.get_running_loop()
         async with self._places:

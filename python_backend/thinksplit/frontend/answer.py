@@ -12,6 +12,8 @@ from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Writer
 from thinksplit.frontend.run import Run
 
+IGNORED_FIELDS_HEADER = "x-thinksplit-ignored-fields"
+
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -42,10 +44,16 @@ class Answer:
             else:
                 by_choice = dict(await self.run.updates())
                 whole = self.writer.whole([by_choice[choice] for choice in sorted(by_choice)])
-                await json_response(whole, x_request_id=self.writer.id)(scope, receive, send)
+                await json_response(whole, 200, **self._headers())(scope, receive, send)
         finally:
             watcher.cancel()
             self.run.abort(GenerationError("the response has ended"))
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"x-request-id": self.writer.id}
+        if self.run.ignored_fields:
+            headers[IGNORED_FIELDS_HEADER] = ", ".join(sorted(self.run.ignored_fields))
+        return headers
 
     async def _watch_client(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -53,7 +61,8 @@ class Answer:
         self.run.abort(HttpError(499, "the client has disconnected"))
 
     async def _stream(self, send: Send) -> None:
-        headers = [*_STREAM_HEADERS, (b"x-request-id", self.writer.id.encode())]
+        own = [(name.encode(), text.encode()) for name, text in self._headers().items()]
+        headers = [*_STREAM_HEADERS, *own]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         run, write = self.run, self.writer.write
         ticker = asyncio.create_task(self._keep_alive())

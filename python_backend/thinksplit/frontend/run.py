@@ -32,6 +32,8 @@ class Run:
     def __init__(self, triton: TritonClient, model: ServedModel, job: Job, job_id: str) -> None:
         if model.failure:
             raise UnavailableError(model.failure)
+        self.ignored_fields: set[str] = set()
+        """The sampling fields that the engine does not apply. Complete once `answered` returns."""
         self._triton = triton
         self._model = model
         self._is_streamed = job.stream
@@ -112,6 +114,7 @@ class Run:
     def _receive(self, choice: int, data: bytes) -> None:
         update = _decode_update(data)
         self._unadmitted.discard(choice)
+        self.ignored_fields.update(update.ignored_fields)
         self._backlog.append((choice, update))
         self._backlog_bytes += len(data) + _BYTES_PER_UPDATE
         self._news.set()

@@ -55,9 +55,9 @@ def run(args: argparse.Namespace) -> None:
         settings = flags.model_settings(argparse.Namespace(**given))
         check_settings(settings)
         names = write_repository(settings, args.folder, args.name)
-    print(_instructions(args.folder, names, args.relay_to))
     for note in _notes(config):
         print(f"Note: {note}.")
+    print(_instructions(args.folder, names, args.relay_to))
 
 
 def _read_config(folder: Path) -> Any:
@@ -135,4 +135,6 @@ def _notes(config: Any) -> list[str]:
         notes.append("with enable_kv_cache_reuse off, budgets and guides read the prompt again")
     if (mode := _parameter(config, "decoding_mode")) not in ("", "top_k_top_p"):
         notes.append(f"with decoding_mode {mode}, the backend may ignore sampling fields")
+    if _parameter(config, "normalize_log_probs").lower() not in ("false", "0"):
+        notes.append("unless normalize_log_probs is false, greedy logprobs are probably all 0")
     return notes

@@ -147,12 +147,16 @@ def check_stock_flags(args: argparse.Namespace) -> None:
         log.warning("--tool-call-parser does not apply: the model repository sets the family")
 
 
+def engine_name(args: argparse.Namespace) -> str:
+    return args.engine or ("replay" if args.replay else "auto")
+
+
 def model_settings(args: argparse.Namespace) -> Settings:
     names = (*ENGINE_FLAGS, "model", "chat_template", "default_max_tokens")
     implied = {
         "tokenizer": args.tokenizer or args.model,
         "served_name": args.model,
-        "engine": "replay" if args.replay else "auto",
+        "engine": engine_name(args),
         "split_defaults": _split_defaults(args),
         "sampling_defaults": _given(thinking_token_budget=args.thinking_budget),
     }

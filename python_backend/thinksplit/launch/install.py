@@ -3,9 +3,13 @@
 import importlib.util
 import os
 import platform
+import shlex
 import shutil
 import sys
 import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,10 +23,24 @@ class Command(NamedTuple):
     environment: dict[str, str]
 
 
-def triton_command(scratch: Path) -> Command:
-    """How to start Triton so that its Python backend sees this Python's packages."""
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Triton passes a model's path through a shell unquoted, so it gets to see only plain ones."""
+    check_tmp()
+    temporary = tempfile.gettempdir()
+    parent = temporary if shlex.quote(temporary) == temporary else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="thinksplit-", dir=parent) as scratch:
+        yield Path(scratch)
+
+
+def check_tmp() -> None:
     if sys.platform == "linux" and not os.access("/tmp", os.W_OK):
         raise SetupError("Triton's Python backend needs to write to /tmp, whatever TMPDIR says")
+
+
+def triton_command(scratch: Path) -> Command:
+    """How to start Triton so that its Python backend sees this Python's packages."""
+    check_tmp()
     environment = dict(os.environ)
     _prepend(environment, "PATH", _python_folder(scratch))
     if binary := shutil.which("tritonserver") or shutil.which(_NGC_BINARY):

@@ -5,7 +5,6 @@ import logging
 import secrets
 import shlex
 import signal
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,10 +18,10 @@ from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.server import run_frontend
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton import KEY_HEADER
-from thinksplit.launch.install import triton_command
+from thinksplit.launch.install import scratch_folder, triton_command
 from thinksplit.launch.repository import check_settings, write_repository
 from thinksplit.launch.triton import TritonProcess
-from thinksplit.steps.settings import Settings
+from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.system import bind, choose_port, local_address
 
 log = logging.getLogger("thinksplit")
@@ -41,19 +40,20 @@ class TritonOptions:
     control_mode: str = "none"
     load_models: tuple[str, ...] = ()
     verbose_level: int = 0
+    start_seconds: float | None = None
+    """By default, what the environment says."""
+    completes_configs: bool = True
 
 
 def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOptions) -> None:
     """Serve one model, or an existing repository, until a signal comes or a part fails."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the frontend takes over.
-    bind(settings.host, settings.port, "--openai-port").close()
-    flags, settings = _triton_flags(settings, options)
-    # Triton passes a model's path through a shell unquoted, so it gets to see only plain ones.
-    temporary = tempfile.gettempdir()
-    parent = temporary if shlex.quote(temporary) == temporary else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="thinksplit-", dir=parent) as scratch:
-        repository = Path(scratch) / "models"
-        command = triton_command(Path(scratch))
+    start_seconds = options.start_seconds or start_timeout()
+    flags, settings = triton_flags(settings, options)
+    with scratch_folder() as scratch:
+        repository = scratch / "models"
+        command = triton_command(scratch)
+        command.environment[START_TIMEOUT_VARIABLE] = str(start_seconds)
         if isinstance(models, Settings):
             _prepare(models, repository)
             if options.control_mode == "explicit" and not options.load_models:
@@ -62,12 +62,15 @@ def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOp
             repository.symlink_to(models.resolve())
         else:
             raise SetupError(f"--model-repository: {models} is not a folder")
+        # Our own configs are complete, and to find that out Triton would start each step twice.
+        if isinstance(models, Settings) or not options.completes_configs:
+            flags.append("--disable-auto-complete-config")
         log.info("starting Triton")
         flags.append(f"--model-repository={repository}")
-        triton = TritonProcess(command, flags, options.verbose_level > 0)
+        triton = TritonProcess(command, flags, options.verbose_level > 0, settings.triton_key)
         is_healthy = False
         try:
-            triton.wait_until_serving()
+            triton.wait_until_serving(start_seconds)
             run_frontend(settings, _Supervisor(triton, announce_once(settings)))
             is_healthy = True
         finally:
@@ -105,7 +108,6 @@ class _Supervisor:
         self._triton = triton
         self._announce = announce
         self._healthy_at = self._looked_at = time.monotonic()
-        self._had_dead_step = False
 
     def __call__(self, frontend: Frontend) -> str | None:
         self._announce(frontend)
@@ -116,9 +118,7 @@ class _Supervisor:
             return frontend.models.failure
         if now - self._looked_at > 1:
             self._looked_at = now
-            # Twice in a row: a step that is being unloaded is a zombie for a moment too.
-            was_dead, self._had_dead_step = self._had_dead_step, self._triton.has_dead_step()
-            if was_dead and self._had_dead_step:
+            if self._triton.has_dead_step():
                 return "the process of one of the ensemble's steps has died"
         return self._triton.failure()
 
@@ -131,10 +131,14 @@ def _prepare(settings: Settings, repository: Path) -> None:
     write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)
 
 
-def _triton_flags(
+def triton_flags(
     settings: FrontendSettings, options: TritonOptions
 ) -> tuple[list[str], FrontendSettings]:
-    """Triton's flags, and the frontend's settings with the way to reach it."""
+    """Triton's flags, and the frontend's settings with the way to reach it.
+
+    Raises a `SetupError` if a port that was asked for is taken.
+    """
+    bind(settings.host, settings.port, "--openai-port").close()
     host = settings.host if options.is_public else "127.0.0.1"
     metrics_host = "127.0.0.1" if "metrics" in settings.restricted else host
     taken = [settings.port, options.http_port, options.grpc_port, options.metrics_port]

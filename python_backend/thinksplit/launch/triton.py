@@ -1,47 +1,46 @@
 """A `tritonserver` child process: started, watched, and stopped with nothing left behind."""
 
 import json
-import logging
 import os
-import re
 import signal
 import subprocess
 import threading
+import time
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
 
 from thinksplit.errors import SetupError
+from thinksplit.frontend.triton import KEY_HEADER
 from thinksplit.launch.install import Command
-from thinksplit.system import end_with_parent
-
-log = logging.getLogger("thinksplit")
+from thinksplit.launch.triton_log import TritonLog
+from thinksplit.processes import end_all
+from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, start_timeout
+from thinksplit.system import end_with_parent, local_address
 
 _EXIT_SECONDS = 20
 """For other callers' requests to end, and then for the engine to shut down."""
-_LOG_LINE = re.compile(r"([IWE])\d{4} [\d:.]+ \d+ \S+\] ?(.*)", re.DOTALL)
-_LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
-_NOISE = re.compile(
-    r"NVML|DCGM|pinned|CUDA (driver|memory pool)|CudaDriverHelper|^Signal \(15\) received", re.I
-)
-"""What Triton says of a machine without a GPU, and of being stopped."""
-_SETUP_ERROR = re.compile(r"SetupError: (.*?)(?:\\n|\n|$)")
 
 
 class TritonProcess:
-    def __init__(self, command: Command, flags: list[str], is_verbose: bool = False) -> None:
-        self._is_verbose = is_verbose
+    def __init__(
+        self, command: Command, flags: list[str], is_verbose: bool = False, key: str | None = None
+    ) -> None:
+        """Each flag is one `--name=value`. `key` is the one that they set for Triton's ports."""
+        values = {name: value for name, _, value in (flag.partition("=") for flag in flags)}
+        self._http_port = int(values.get("--http-port", 8000))
+        self._http_address = local_address(values.get("--http-address", "0.0.0.0"), self._http_port)
+        self._headers = {KEY_HEADER: key} if key else {}
+        self._log = TritonLog(is_verbose)
         self._shared_memory_prefix = f"thinksplit_{uuid.uuid4().hex[:12]}_"
-        self._problems: list[str] = []
-        self._settled = threading.Event()
-        self._is_serving = False
+        self._steps: set[str] = set()
         self._process = subprocess.Popen(
             [
                 *command.arguments,
                 *flags,
-                "--disable-auto-complete-config",
                 f"--exit-timeout-secs={_EXIT_SECONDS}",
                 f"--backend-config=python,shm-region-prefix-name={self._shared_memory_prefix}",
             ],
@@ -56,15 +55,22 @@ class TritonProcess:
         self._reader = threading.Thread(target=self._read_log, name="triton-log", daemon=True)
         self._reader.start()
 
-    def wait_until_serving(self) -> None:
-        while not self._settled.wait(0.1) and self._process.poll() is None:
-            pass
-        if not self._is_serving:
-            self._reader.join(1)
-            # The first problem is the cause. The rest repeat it for each model that depends on it.
-            cause = next(iter(self._problems), f"exit status {self._process.poll()}")
-            found = _SETUP_ERROR.search(cause)
-            raise SetupError(found[1] if found else f"Triton did not start: {cause.strip()}")
+    def wait_until_serving(self, seconds: float | None = None) -> None:
+        seconds = seconds or start_timeout()
+        deadline = time.monotonic() + seconds
+        while not self._is_live():
+            # After one model's failure Triton exits too, but only once the others have loaded.
+            if self._process.poll() is not None or self._log.failed_load:
+                self._reader.join(1)
+                raise SetupError(self._log.cause(f"exit status {self._process.poll()}"))
+            if time.monotonic() > deadline:
+                raise SetupError(
+                    f"Triton did not start in {seconds:g} seconds; if it was only slow, raise "
+                    f"--start-timeout or {START_TIMEOUT_VARIABLE}. {self._log.progress()}"
+                )
+            time.sleep(0.1)
+        self._log.is_serving = True
+        self._steps = self._running_steps()
 
     def failure(self) -> str | None:
         if (status := self._process.poll()) is not None:
@@ -72,15 +78,25 @@ class TritonProcess:
         return None
 
     def has_dead_step(self) -> bool:
-        """Triton leaves a killed step as a zombie, and goes on calling its model ready."""
-        with suppress(psutil.Error):
-            steps = psutil.Process(self._process.pid).children()
-            return any(step.status() == psutil.STATUS_ZOMBIE for step in steps)
+        """Whether one of our steps has lost its process while Triton still lists it as loaded.
+
+        The processes of other models in the repository are their own business.
+        """
+        running = self._running_steps()
+        if gone := self._steps - running:
+            if (index := self._ask("POST", "/v2/repository/index")) is None:
+                return False
+            loaded = {each["name"] for each in json.loads(index) if each.get("state") == "READY"}
+            if gone & loaded:
+                return True
+        self._steps = running
         return False
 
     def stop(self, is_healthy: bool) -> None:
+        # MPI's workers leave Triton's process group, and would keep their GPUs.
+        descendants = self._descendants()
         try:
-            if is_healthy and self._is_serving:
+            if is_healthy and self._log.is_serving:
                 self._process.terminate()
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_EXIT_SECONDS + 5)
@@ -88,39 +104,53 @@ class TritonProcess:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+            end_all(descendants)
             self._reader.join(2)
             for region in Path("/dev/shm").glob(f"{self._shared_memory_prefix}*"):
                 region.unlink(missing_ok=True)
+
+    def _is_live(self) -> bool:
+        """Triton opens its ports once it has loaded. Its readiness would hang on others' models."""
+        return self._ask("GET", "/v2/health/live") is not None and self._owns_port()
+
+    def _owns_port(self) -> bool:
+        """During a long load, another Triton may have taken the port that was free at the start."""
+        try:
+            for process in (psutil.Process(self._process.pid), *self._descendants()):
+                for connection in process.net_connections("tcp"):
+                    if connection.laddr.port == self._http_port:
+                        return True
+        except psutil.Error as error:
+            return isinstance(error, psutil.AccessDenied)
+        return False
+
+    def _ask(self, method: str, path: str) -> bytes | None:
+        """The body of Triton's answer, if it gives one with the status 200."""
+        connection = HTTPConnection(self._http_address, timeout=1)
+        with closing(connection), suppress(OSError, HTTPException):
+            connection.request(method, path, headers=self._headers)
+            response = connection.getresponse()
+            return response.read() if response.status == 200 else None
+        return None
+
+    def _descendants(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return psutil.Process(self._process.pid).children(recursive=True)
+        return []
+
+    def _running_steps(self) -> set[str]:
+        """Each Python model runs as `triton_python_backend_stub NAME/VERSION/model.py ...`."""
+        names = set()
+        for process in self._descendants():
+            with suppress(psutil.Error, OSError, IndexError):
+                script = Path(process.cmdline()[1])
+                # NVIDIA's own ensembles have steps of the same names.
+                if script.name == "model.py" and b"thinksplit.steps." in script.read_bytes():
+                    names.add(script.parents[1].name)
+        return names
 
     def _read_log(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in lines:
-                self._pass_on(line.decode(errors="replace").rstrip())
-        self._settled.set()
-
-    def _pass_on(self, line: str) -> None:
-        """Of Triton's many lines, operators see thinksplit's own and real problems."""
-        level, message = "", line
-        if found := _LOG_LINE.match(line):
-            level, message = found[1], _unquoted(found[2])
-        if "Started Metrics Service" in message:  # The last of its ports to open.
-            self._is_serving = True
-            self._settled.set()
-        severity = _LEVELS.get(level, logging.INFO)
-        is_routine = level == "I" or message[:1] in "+|" or _NOISE.search(message)
-        # A failure to load waits to be summed up, but an engine's own output shows progress.
-        is_loading_failure = not self._is_serving and (level or message.startswith("error: "))
-        if message.startswith("thinksplit: "):
-            log.log(severity, "%s", message.removeprefix("thinksplit: "))
-        elif self._is_verbose or not (is_routine or is_loading_failure):
-            log.log(severity, "triton: %s", message)
-        if is_loading_failure and level != "W" and not is_routine:
-            self._problems.append(message)
-
-
-def _unquoted(message: str) -> str:
-    with suppress(ValueError):
-        if message.startswith('"'):
-            return str(json.loads(message))
-    return message
+                self._log.take(line.decode(errors="replace").rstrip())

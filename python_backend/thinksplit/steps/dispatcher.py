@@ -71,6 +71,10 @@ class Dispatcher:
         self._check_up: asyncio.Task[None] | None = None
         self._ticker = asyncio.create_task(self._tick())
 
+    @property
+    def is_broken(self) -> bool:
+        return self._broken is not None
+
     def submit(self, context: Context, prompt_ids: list[int], outlet: Outlet) -> None:
         stream = _Stream(context, outlet)
         try:
@@ -210,3 +214,6 @@ class Dispatcher:
             if self._silent_seconds > (limit := self._settings.stall_timeout) and not self._broken:
                 log.error("the engine hangs: no token for %g seconds", limit)
                 self._break(f"the engine hangs: no token for {limit:g} seconds")
+            if not self._broken and (failure := self._planner.engine_failure()):
+                log.error("the engine is broken: %s", failure)
+                self._break(f"the engine is broken: {failure}")

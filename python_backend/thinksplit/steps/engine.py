@@ -6,23 +6,21 @@ requests over, so a `stop` is never stuck behind a generation.
 
 import asyncio
 import threading
-from collections.abc import Coroutine
-from typing import Any
+from concurrent.futures import wait
 
 import msgspec
 import numpy as np
 import uvloop
 
-from thinksplit.engines.base import EngineSetup
-from thinksplit.engines.choice import build_engine, read_engine_options
-from thinksplit.errors import RequestError
+from thinksplit.engines.choice import build_engine
+from thinksplit.errors import RequestError, SetupError
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
 from thinksplit.steps.dispatcher import Dispatcher
 from thinksplit.steps.inputs import Inputs
 from thinksplit.steps.messages import Chunk, Context, Report
 from thinksplit.steps.planner import Planner
-from thinksplit.steps.settings import Settings
+from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 
 
 class _Outlet:
@@ -41,7 +39,18 @@ class TritonPythonModel:
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="engine", daemon=True)
         self._thread.start()
-        self._wait_for(self._start(backend.read_settings(args)))
+        settings, seconds = backend.read_settings(args), start_timeout()
+        starting = asyncio.run_coroutine_threadsafe(self._start(settings), self._loop)
+        if not wait([starting], min(seconds, threading.TIMEOUT_MAX)).done:
+            raise SetupError(
+                f"{settings.model or settings.tokenizer} did not load in {seconds:g} seconds; "
+                f"if it was only slow, raise {START_TIMEOUT_VARIABLE}"
+            )
+        starting.result()
+
+    def is_ready(self) -> bool:
+        """Triton asks this in its releases since March 2026."""
+        return not self._dispatcher.is_broken
 
     def execute(self, requests: list[Request]) -> None:
         for request in requests:
@@ -52,26 +61,14 @@ class TritonPythonModel:
                 backend.fail(sender, error)
 
     def finalize(self) -> None:
-        self._wait_for(self._close())
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
-
-    def _wait_for(self, work: Coroutine[Any, Any, None]) -> None:
-        asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _start(self, settings: Settings) -> None:
         checkpoint, splitter = settings.open_model()
         backend.log_to_triton()
-        options = read_engine_options(settings.engine_options)
-        if settings.engine == "replay":
-            options |= {"file": settings.replay, "rate": settings.replay_rate or None}
-        setup = EngineSetup(
-            model=settings.model or settings.tokenizer,
-            checkpoint=checkpoint,
-            end_ids=splitter.end_ids,
-            options=options,
-            trust_remote_code=settings.trust_remote_code,
-        )
+        setup = settings.engine_setup(checkpoint, splitter)
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
         self._dispatcher = Dispatcher(planner, settings)

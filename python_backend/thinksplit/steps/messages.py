@@ -15,6 +15,9 @@ HEARTBEAT_SECONDS = 1.0
 LEASE_SECONDS = 10.0
 """A stream whose chunks have not reached postprocessing for this long has lost its client."""
 
+MAX_CACHE_SALT_BYTES = 256
+"""TensorRT-LLM 1.3 takes no more."""
+
 _INT32 = 2**31 - 1
 _Count = Annotated[int, Meta(ge=0, le=_INT32)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -41,8 +44,13 @@ class SamplingConfig(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_un
     min_tokens: _Count | None = None
     ignore_eos: bool | None = None
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
+    cache_salt: str | None = None
 
     def __post_init__(self) -> None:
+        # An empty salt is most likely a tenant's name that went missing, and would isolate nobody.
+        salt = self.cache_salt
+        if salt is not None and not 0 < len(salt.encode()) <= MAX_CACHE_SALT_BYTES:
+            raise ValueError(f"cache_salt must have from 1 to {MAX_CACHE_SALT_BYTES} bytes")
         # Clients write "all" as -1, a negative seed, and "no limit" as any huge number.
         if self.top_k == -1:
             self.top_k = 0
@@ -80,6 +88,8 @@ class Context(msgspec.Struct, kw_only=True, omit_defaults=True):
     sampling: SamplingConfig = msgspec.field(default_factory=SamplingConfig)
     description: Description | None = None
     """Set when the request only asks for this."""
+    ignored_fields: list[str] = []
+    """The engine step lists here the sampling fields that its engine does not apply."""
 
 
 class Chunk(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -117,3 +127,5 @@ class Update(msgspec.Struct, array_like=True, omit_defaults=True):
     input_tokens: int = 0
     """Like `cached_tokens`, on the update that holds `Finish`."""
     cached_tokens: int = 0
+    ignored_fields: list[str] = []
+    """The sampling fields that the engine does not apply, on a request's first update."""

@@ -30,6 +30,8 @@ class Planner:
         self._encoder = PromptEncoder(setup.checkpoint)
         self._vocabulary_size = setup.checkpoint.tokenizer.get_vocab_size()
         self._default_max_tokens = default_max_tokens
+        self._refuses_ignored_fields = setup.refuses_ignored_fields
+        self._logged_fields: set[str] = set()
         self._defaults = _model_defaults(engine, setup.checkpoint.generation_config)
 
     async def plan(self, context: Context, prompt_ids: list[int]) -> AsyncGenerator[Output, None]:
@@ -48,6 +50,8 @@ class Planner:
         if sampling.min_tokens > generation.max_tokens:
             raise RequestError(f"min_tokens is more than the {generation.max_tokens} allowed")
 
+        context.ignored_fields = self._ignored_fields(sampling)
+
         budget = None if config.thinking_token_budget == -1 else config.thinking_token_budget
         steering = Steering(context.split, budget, config.guide)
         if not steering.is_needed:
@@ -57,11 +61,25 @@ class Planner:
         await turn.check()
         return turn.run()
 
+    def engine_failure(self) -> str | None:
+        return self._engine.failure()
+
     async def try_engine(self) -> None:
         generation = Generation(self._encoder.encode("Hello"), max_tokens=1)
         async with aclosing(self._engine.generate(generation)) as outputs:
             async for _ in outputs:
                 pass
+
+    def _ignored_fields(self, sampling: Sampling) -> list[str]:
+        """Many clients always send a seed or a penalty, so refusing one would lock them out."""
+        ignored = self._engine.ignored(sampling)
+        for name, reason in ignored.items():
+            if self._refuses_ignored_fields:
+                raise RequestError(f"{name}: {reason}")
+            if name not in self._logged_fields:
+                self._logged_fields.add(name)
+                log.warning("%s is accepted but not applied: %s", name, reason)
+        return list(ignored)
 
 
 def _overlay(sampling: Sampling, config: SamplingConfig) -> Sampling:
@@ -75,8 +93,11 @@ def _model_defaults(engine: Engine, generation_config: dict[str, Any]) -> Sampli
         try:
             candidate = _overlay(defaults, sampling_config({name: generation_config.get(name)}))
             engine.check(candidate, None)
+            reason = engine.ignored(candidate).get(name)
         except RequestError as error:
-            log.warning("%s of generation_config.json is not applied: %s", name, error)
+            reason = str(error)
+        if reason:
+            log.warning("%s of generation_config.json is not applied: %s", name, reason)
         else:
             defaults = candidate
     return defaults

@@ -49,6 +49,7 @@ class Reply:
         self._logprobs: list[dict[str, Any]] = []
         self._arguments: list[list[str]] = []
         self._owes_admission = context.stream and context.return_events
+        self._unreported_fields = context.ignored_fields
         self._counts_sent = (0, 0)
 
     @property
@@ -76,7 +77,8 @@ class Reply:
         self._events, self._logprobs, self._owes_admission = [], [], False
         if not self.context.return_events:
             return self._plain_outputs(events, logprobs)
-        update = Update(events, logprobs)
+        update = Update(events, logprobs, ignored_fields=self._unreported_fields)
+        self._unreported_fields = []
         if self.finish:
             update.input_tokens = self.context.input_tokens
             update.cached_tokens = self.cached_tokens

@@ -2,7 +2,10 @@
 
 import json
 import logging
+import math
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +13,13 @@ import msgspec
 from msgspec import Meta
 
 from thinksplit.checkpoint import Checkpoint
+from thinksplit.engines.base import EngineSetup
+from thinksplit.engines.choice import read_engine_options
 from thinksplit.errors import SetupError
 from thinksplit.splitter import Splitter
 
 FORMAT_VERSION = 1
+START_TIMEOUT_VARIABLE = "THINKSPLIT_START_TIMEOUT"
 
 _Positive = Annotated[float, Meta(gt=0)]
 _AtLeastOne = Annotated[int, Meta(ge=1)]
@@ -87,6 +93,31 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             return checkpoint, Splitter(checkpoint, self.family or None)
         finally:
             log.disabled = False
+
+    def engine_setup(self, checkpoint: Checkpoint, splitter: Splitter) -> EngineSetup:
+        options = read_engine_options(self.engine_options)
+        refuses = options.pop("refuse_ignored_fields", False)  # Every engine has this option.
+        if not isinstance(refuses, bool):
+            raise SetupError(f"refuse_ignored_fields must be true or false, not {refuses!r}")
+        if self.engine == "replay":
+            options |= {"file": self.replay, "rate": self.replay_rate or None}
+        return EngineSetup(
+            model=self.model or self.tokenizer,
+            checkpoint=checkpoint,
+            end_ids=splitter.end_ids,
+            options=options,
+            trust_remote_code=self.trust_remote_code,
+            refuses_ignored_fields=refuses,
+        )
+
+
+def start_timeout() -> float:
+    """The seconds that a load may take. It depends on the machine, so no repository stores it."""
+    text = os.environ.get(START_TIMEOUT_VARIABLE) or "3600"
+    with suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    raise SetupError(f"{START_TIMEOUT_VARIABLE} must be a number of seconds above 0, not {text!r}")
 
 
 _SHARED = ("format_version", "tokenizer", "family", "chat_template")

@@ -20,10 +20,11 @@ _CONFIDENCE = 30.0
 
 
 class Parrot:
-    def __init__(self, folder):
+    def __init__(self, folder, tokenizer_folder=None):
         folder = Path(folder)
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.vocab_size = json.loads((folder / "config.json").read_text())["vocab_size"]
+        self._tokenizer = Tokenizer.from_file(f"{tokenizer_folder or folder}/tokenizer.json")
+        config = json.loads((folder / "config.json").read_text())
+        self.vocab_size = config.get("text_config", config)["vocab_size"]
         self._eos = self._tokenizer.token_to_id("<|im_end|>")
         self._scripts = list(map(json.loads, (folder / "scripts.jsonl").read_text().splitlines()))
         self._for_grammars = None

@@ -16,6 +16,8 @@ class Context:
     cache: Any = None
     repeatable: int = 0
     """How many were read in full pieces from the start, and so rounded as in an empty cache."""
+    salt: str | None = None
+    """The `cache_salt` of the generations that may reuse it."""
 
     def can_be_cropped(self) -> bool:
         """Recurrent layers, and windows that have begun to slide, cannot go back."""
@@ -33,7 +35,7 @@ class Context:
         cache = copy.copy(self.cache)
         cache.layers = [copy.copy(layer) for layer in cache.layers]
         cache.crop(length - len(self.token_ids))
-        return Context(self.token_ids[:length], cache, min(self.repeatable, length))
+        return Context(self.token_ids[:length], cache, min(self.repeatable, length), self.salt)
 
 
 class KeptContexts:
@@ -46,7 +48,9 @@ class KeptContexts:
         if context.token_ids:
             self._contexts.append(context)
 
-    def take(self, token_ids: list[int], repeatable_piece: int | None = None) -> Context:
+    def take(
+        self, token_ids: list[int], repeatable_piece: int | None = None, salt: str | None = None
+    ) -> Context:
         """A context with as long a prefix of these tokens as there is, short of the last one.
 
         With `repeatable_piece`, the prefix is whole pieces of that size, to the last bit as they
@@ -59,9 +63,9 @@ class KeptContexts:
                 length = min(length, context.repeatable) // repeatable_piece * repeatable_piece
             return length if length == len(context.token_ids) or context.can_be_cropped() else 0
 
-        best = max(self._contexts, key=usable, default=None)
+        best = max((each for each in self._contexts if each.salt == salt), key=usable, default=None)
         if best is None or not (length := usable(best)):
-            return Context()
+            return Context(salt=salt)
         if length < len(best.token_ids):
             return best.cropped(length)
         self._contexts.remove(best)

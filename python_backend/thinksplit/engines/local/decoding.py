@@ -33,7 +33,8 @@ class Decoder:
         constraint = Constraint(guide, self.vocabulary) if guide else None
         # Logits round differently with how the tokens were grouped, which would change the draws.
         is_seeded = generation.sampling.seed is not None
-        context = self._kept.take(token_ids, self._model.prefill_tokens if is_seeded else None)
+        piece = self._model.prefill_tokens if is_seeded else None
+        context = self._kept.take(token_ids, piece, generation.sampling.cache_salt)
         cached_tokens = min(len(context.token_ids), len(generation.prompt_ids))
         try:
             logits = yield from self._read(context, token_ids)

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -49,8 +48,7 @@ class Tokens:
 
     @classmethod
     def of(cls, setup: EngineSetup) -> "Tokens":
-        config: dict[str, Any] = setup.checkpoint.config
-        return cls(setup.end_ids, (config.get("text_config") or config).get("vocab_size"))
+        return cls(setup.end_ids, setup.checkpoint.text_config.get("vocab_size"))
 
     def check(self, sampling: Sampling) -> None:
         if sampling.min_tokens and len(self.end_ids) > 1:

@@ -2,91 +2,108 @@
 
 import copy
 import logging
+import re
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
+from thinksplit.checkpoint import find_folder, read_config
 from thinksplit.engines.base import EngineSetup
+from thinksplit.engines.trtllm import mpi
+from thinksplit.engines.trtllm.choices import Choice, choose_options
+from thinksplit.engines.trtllm.release import (
+    check_loadable,
+    check_openai,
+    gpu_generation,
+    import_release,
+    one_line,
+)
 from thinksplit.errors import SetupError
 
 log = logging.getLogger("thinksplit")
 
-OLDEST_RELEASE = "1.2.0"
-DEFAULT_OPTIONS = {
-    # Without it, a prompt longer than max_num_tokens is refused, whatever the context length.
-    "enable_chunked_prefill": True,
-    # Without one, guides are dropped in silence. This is the library that checks them, too.
-    "guided_decoding_backend": "llguidance",
-}
 # With other values the engine would not stream the token ids of one sequence.
 FIXED_OPTIONS = {"backend": "pytorch", "max_beam_width": 1, "num_postprocess_workers": 0}
 
+_OF_GUIDES = re.compile("vocab_size_padded|guided_decod|llguidance|xgrammar", re.IGNORECASE)
 
-def load_llm(setup: EngineSetup) -> Any:
-    """Blocks until the model is loaded."""
-    for name, value in FIXED_OPTIONS.items():
-        if setup.options.get(name) not in (None, value):
-            raise SetupError(f"the tensorrt_llm engine works only with {name}: {value}")
-    _point_sys_executable_at_python()
-    with _signals_left_to_triton():
-        try:
-            import tensorrt_llm
-            from tensorrt_llm.llmapi.llm_args import update_llm_args_with_extra_dict
-        except Exception as error:  # Importing it loads CUDA and MPI, which fail in many ways.
+
+@dataclass(frozen=True)
+class Load:
+    """All that is settled, and checked, before the long load."""
+
+    setup: EngineSetup
+    """Its checkpoint has the config of the weights, also where the tokenizer is another's."""
+    release: Version
+    options: dict[str, Any]
+    choices: list[Choice]
+
+    @classmethod
+    def plan(cls, setup: EngineSetup) -> "Load":
+        for name, value in FIXED_OPTIONS.items():
+            if setup.options.get(name) not in (None, value):
+                raise SetupError(f"the tensorrt_llm engine works only with {name}: {value}")
+        folder, checkpoint = find_folder(setup.model), setup.checkpoint
+        config = read_config(folder) or checkpoint.config
+        setup = replace(setup, checkpoint=replace(checkpoint, config=config))
+        if not (setup.options.get("max_seq_len") or setup.checkpoint.context_length):
             raise SetupError(
-                "the tensorrt_llm engine needs an NVIDIA GPU and thinksplit's [tensorrt-llm] "
-                f"extra: {_one_line(error)}"
-            ) from error
-        if is_older_than(OLDEST_RELEASE):
-            found = tensorrt_llm.__version__
-            raise SetupError(f"TensorRT-LLM {found} is too old; {OLDEST_RELEASE} is the oldest")
-        log.info("loading %s with TensorRT-LLM %s", setup.model, tensorrt_llm.__version__)
-        try:
-            # As in trtllm-serve, this builds the nested configs. It changes what it is given.
-            options = update_llm_args_with_extra_dict(
-                _own_options(setup), copy.deepcopy(setup.options)
+                f"found no config.json with a context length for {setup.model}; "
+                "set the engine option max_seq_len"
             )
-            return tensorrt_llm.LLM(**options)
-        except Exception as error:
-            message = f"TensorRT-LLM cannot load {setup.model}: {_one_line(error)}"
-            raise SetupError(message) from error
+        if not setup.end_ids:
+            raise SetupError(f"{setup.model} declares no end token")
+        with _loading(setup.model):
+            release = import_release()
+            check_loadable(config, setup.options, release)
+            options, choices = choose_options(setup, release, gpu_generation)
+        if folder != checkpoint.folder:
+            options.setdefault("tokenizer", str(checkpoint.folder))  # Guides are compiled for it.
+        return cls(setup, release, options, choices)
+
+    def run(self) -> Any:
+        """Blocks until the model is loaded, and returns the `LLM`."""
+        check_openai()
+        log.info("loading %s with TensorRT-LLM %s", self.setup.model, self.release)
+        for choice in self.choices:
+            log.log(logging.WARNING if choice.is_loss else logging.INFO, "chose %s", choice)
+        with _loading(self.setup.model):
+            import tensorrt_llm
+
+            arguments = self.arguments()
+            return mpi.watching_spawn(lambda: tensorrt_llm.LLM(**arguments))
+
+    def arguments(self) -> dict[str, Any]:
+        from tensorrt_llm.llmapi.llm_args import update_llm_args_with_extra_dict
+
+        folder = Path(self.setup.model).expanduser()
+        own = {
+            "model": str(folder.resolve()) if folder.is_dir() else self.setup.model,
+            "trust_remote_code": self.setup.trust_remote_code,
+        }
+        # As in trtllm-serve, this builds the nested configs. It changes what it is given.
+        return dict(update_llm_args_with_extra_dict(own, copy.deepcopy(self.options)))
 
 
-def is_older_than(release: str) -> bool:
-    """A release candidate counts as older than its release, since it has only some of it."""
-    import tensorrt_llm
-    from packaging.version import Version
-
-    return Version(tensorrt_llm.__version__) < Version(release)
-
-
-def _own_options(setup: EngineSetup) -> dict[str, Any]:
-    folder = Path(setup.model).expanduser()
-    options = {
-        "model": str(folder.resolve()) if folder.is_dir() else setup.model,
-        "trust_remote_code": setup.trust_remote_code,
-        **DEFAULT_OPTIONS,
-    }
-    if setup.options.get("skip_tokenizer_init"):
-        del options["guided_decoding_backend"]  # It cannot start without a tokenizer.
-    return options
-
-
-def _one_line(error: BaseException) -> str:
-    """With its cause: of a worker that ran out of memory, `LLM` says only that it failed."""
-    causes = (each for each in (error, error.__cause__) if each)
-    return ": ".join(" ".join(str(each).split()) for each in causes)
-
-
-def _point_sys_executable_at_python() -> None:
-    """MPI starts the workers with `sys.executable`, which an embedded Python can only guess."""
-    if not Path(sys.executable or "").name.startswith("python"):
-        name = f"python{sys.version_info.major}.{sys.version_info.minor}"
-        sys.executable = str(Path(sys.prefix, "bin", name))
+@contextmanager
+def _loading(model: str) -> Iterator[None]:
+    """Around whatever calls TensorRT-LLM during a load: any failure becomes one line."""
+    try:
+        with _signals_left_to_triton():
+            yield
+    except SetupError:
+        raise
+    except Exception as error:
+        cause = one_line(error)
+        if _OF_GUIDES.search(cause):
+            cause += "; the engine option guided_decoding_backend: null starts without guides"
+        raise SetupError(f"TensorRT-LLM cannot load {model}: {cause}") from error
 
 
 @contextmanager

@@ -1,12 +1,11 @@
-"""A generation as the arguments of the LLM API's `SamplingParams`, and what they cannot express.
+"""A generation as the arguments of the LLM API's `SamplingParams`, and what they cannot express."""
 
-Nothing here imports TensorRT-LLM, so `scripts/check_tensorrt_llm.py` can run it without a GPU.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from thinksplit.engines.base import Generation, Guide, Sampling
+import msgspec
+
+from thinksplit.engines.base import PENALTIES, Generation, Guide, Sampling
 from thinksplit.engines.grammars import grammar_of, source_for_llguidance
 from thinksplit.engines.guides import schema_of
 from thinksplit.engines.trtllm.executor import MAX_CPP_TOP_K, Tokens, effective, seed_for
@@ -14,12 +13,16 @@ from thinksplit.errors import RequestError
 
 MAX_ALTERNATIVES = 20
 
-_PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
-_PASSED_IF_SET = (*_PENALTIES, "min_p", "min_tokens")
-# Before 1.3 the default sampler accepts these and drops them, or counts the prompt as min_tokens.
-_IGNORED_BY_OLD_TORCH_SAMPLER = (*_PASSED_IF_SET, "seed")
+_PASSED_IF_SET = (*PENALTIES, "min_p", "min_tokens")
+# Before 1.3 the default sampler drops these, and so may the samplers of speculative decoding.
+_MAY_BE_IGNORED = (*PENALTIES, "min_p", "seed")
 # Each kind of speculation has a sampler of its own. These fields are common to them all.
-_SAFE_WITH_SPECULATION = ("temperature", "top_p", "top_k", "ignore_eos")
+_SAFE_WITH_SPECULATION = ("temperature", "top_p", "top_k", "ignore_eos", "cache_salt")
+_UNDER_SPECULATION = "TensorRT-LLM may ignore it under speculative decoding"
+_IN_OLD_TORCH_SAMPLER = (
+    "TensorRT-LLM's default sampler ignores it before release 1.3; "
+    "the engine option sampler_type: TRTLLMSampler applies it"
+)
 _GUIDE_KEYWORDS = {"regex": "regex", "ebnf_grammar": "grammar"}
 
 
@@ -34,7 +37,7 @@ class Params:
     guide_backend: str | None
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
-        sampling = effective(sampling)
+        sampling = self._applied(sampling)
         for name in sampling.in_use():
             if reason := self._objection(name, getattr(sampling, name)):
                 raise RequestError(f"{name}: {reason}")
@@ -45,25 +48,48 @@ class Params:
             # For xgrammar too, which passes over the keywords that it cannot enforce.
             grammar_of(guide)
 
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        if not (self.is_speculative or self._has_old_torch_sampler):
+            return {}
+        names = (name for name in effective(sampling).in_use() if name in _MAY_BE_IGNORED)
+        return dict.fromkeys(
+            names, _UNDER_SPECULATION if self.is_speculative else _IN_OLD_TORCH_SAMPLER
+        )
+
+    @property
+    def _has_old_torch_sampler(self) -> bool:
+        return self.is_before_1_3 and not self.has_cpp_sampler
+
+    def _applied(self, sampling: Sampling) -> Sampling:
+        """A field that is reported as ignored is not sent, so that the report is always true."""
+        neutral = {name: getattr(Sampling(), name) for name in self.ignored(sampling)}
+        return msgspec.structs.replace(effective(sampling), **neutral)
+
     def _objection(self, name: str, value: Any) -> str | None:
         if self.is_speculative and name not in _SAFE_WITH_SPECULATION:
-            return "TensorRT-LLM may ignore it under speculative decoding"
+            return _UNDER_SPECULATION
         if self.has_cpp_sampler:
             if name == "top_k" and value > MAX_CPP_TOP_K:
                 return f"TRTLLMSampler takes at most {MAX_CPP_TOP_K}"
             if name == "logprobs" and value > 0:
                 return "TRTLLMSampler reports no alternatives"
-        elif self.is_before_1_3 and name in _IGNORED_BY_OLD_TORCH_SAMPLER:
-            return (
-                "TensorRT-LLM's default sampler ignores it before release 1.3; "
-                "the engine option sampler_type: TRTLLMSampler applies it"
-            )
+        elif self.is_before_1_3 and name == "min_tokens":  # It counts the prompt towards them.
+            return _IN_OLD_TORCH_SAMPLER
         if name == "logprobs" and value > MAX_ALTERNATIVES:
             return f"at most {MAX_ALTERNATIVES} alternatives can be reported"
         return None
 
+    def build(self, generation: Generation) -> Any:
+        """A new `SamplingParams` each time, since the LLM API changes it."""
+        from tensorrt_llm.sampling_params import GuidedDecodingParams, SamplingParams
+
+        arguments = self.sampling_arguments(generation)
+        if guide := generation.guide:
+            arguments["guided_decoding"] = GuidedDecodingParams(**self.guide_arguments(guide))
+        return SamplingParams(**arguments)
+
     def sampling_arguments(self, generation: Generation) -> dict[str, Any]:
-        sampling = effective(generation.sampling)
+        sampling = self._applied(generation.sampling)
         in_use = sampling.in_use()
         ending = self.tokens.ending(generation)
         arguments = {
@@ -84,7 +110,7 @@ class Params:
             # These count output only, and continued tokens are output.
             arguments["prompt_ignore_length"] = len(generation.prompt_ids)
         if sampling.seed is not None or self.has_cpp_sampler:
-            arguments["seed"] = seed_for(generation)
+            arguments["seed"] = seed_for(replace(generation, sampling=sampling))
         if sampling.logit_bias:
             arguments["embedding_bias"] = self.tokens.bias(sampling)
         if sampling.logprobs is not None:
@@ -93,7 +119,7 @@ class Params:
 
     def _logprobs_to_ask(self, wanted: int) -> int:
         # Before 1.3, 0 means none, and the chosen token is listed only if it is among the best.
-        if self.is_before_1_3 and not self.has_cpp_sampler:
+        if self._has_old_torch_sampler:
             return MAX_ALTERNATIVES
         return max(wanted, 1)
 

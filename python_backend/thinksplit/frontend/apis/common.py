@@ -78,6 +78,7 @@ class ApiRequest(Fields):
     logit_bias: dict[str, SkipValidation[float]] | None = None  # Preprocessing checks its values.
     min_tokens: int | None = None
     ignore_eos: bool | None = None
+    cache_salt: str | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -3,56 +3,59 @@
 import numpy as np
 from llguidance import LLMatcher
 
-from .result import GenerationResult
-
 
 class Job:
-    def __init__(self, llm, prompt_ids, params):
-        self.result = GenerationResult(params, self._abort)
+    def __init__(self, worker, prompt_ids, params, cache_salt, deliver):
+        self.cache_salt = cache_salt
+        self._deliver = deliver
         self.prompt_ids = prompt_ids
         self.params = params
         self.output_ids = []
         self.is_cancelled = False
-        self._llm = llm
-        self._args = args = llm.args
+        self._worker = worker
+        self._args = args = worker.args
         # The workers cut both the context and max_tokens down in silence.
-        context = min(args.max_seq_len or np.inf, args.kv_cache_config.max_tokens or np.inf)
-        self._max_tokens = min(params.max_tokens, context - len(prompt_ids))
+        self._context = min(args.max_seq_len or np.inf, args.kv_cache_config.max_tokens or np.inf)
+        self._max_tokens = min(params.max_tokens, self._context - len(prompt_ids))
         self._recital = None
         self._cached_tokens = 0
         self._sent = 0
         self._logprobs = []
 
     def step(self):
+        if len(self.prompt_ids) > self._args.max_num_tokens and not self._worker.prefills_in_chunks:
+            return self.is_cancelled  # It never fits in a step.
         try:
             if self._recital is None:
                 self._admit()
             reason = "cancelled" if self.is_cancelled else self._sample_some()
         except ValueError as error:
-            self.result.deliver(str(error))
+            self._deliver(str(error))
             return True
         unsent = self.output_ids[self._sent :]
         if reason or not self._sent or len(unsent) >= self._args.stream_interval:
-            self.result.deliver((unsent, self._logprobs[self._sent :], reason, self._cached_tokens))
+            self._deliver((unsent, self._logprobs[self._sent :], reason, self._cached_tokens))
             self._sent = len(self.output_ids)
         if reason:
-            self._llm.remember(self.prompt_ids + self.output_ids)
+            self._worker.remember(self.prompt_ids + self.output_ids, self.cache_salt)
         return reason is not None
 
-    def _abort(self):
-        with self._llm.batcher.lock:
+    def abort(self):
+        with self._worker.batcher.lock:
             self.is_cancelled = True
-            if self in self._llm.batcher.waiting:
-                self._llm.batcher.waiting.remove(self)  # With no response.
+            if self in self._worker.batcher.waiting:
+                self._worker.batcher.waiting.remove(self)  # With no response.
 
     def _admit(self):
         params = self.params
+        if (room := self._context - len(self.prompt_ids)) <= 0:
+            raise ValueError(f"`default_max_tokens` ({room}) must be greater than 0")
         if params.top_p == 0:
             raise ValueError("Assertion failed: topP.value() > 0.f")
         if not 0 <= (params.seed or 0) < 2**64:
             raise ValueError("incompatible function arguments")
-        self._cached_tokens = self._llm.recall(self.prompt_ids)
-        self._recital = self._llm.parrot.recite(self.prompt_ids, self._grammar())
+        self._cached_tokens = self._worker.recall(self.prompt_ids, self.cache_salt)
+        self._recital = self._worker.parrot.recite(self.prompt_ids, self._grammar())
 
     def _grammar(self):
         guide = self.params.guided_decoding
@@ -76,7 +79,7 @@ class Job:
         return None
 
     def _sample(self):
-        params, sampler = self.params, self._llm.sampler
+        params, sampler = self.params, self._worker.sampler
         end_id = -1 if params.ignore_eos else params.end_id
         logits = self._recital.logits()
         token = sampler.sample(logits, params, end_id, len(self.prompt_ids), len(self.output_ids))

@@ -26,11 +26,12 @@ class DecodingBaseConfig:
 @dataclass
 class TorchLlmArgs:
     model: str
+    tokenizer: str | None = None
     backend: str = "pytorch"
     trust_remote_code: bool = False
     skip_tokenizer_init: bool = False
     tensor_parallel_size: int = 1
-    max_batch_size: int | None = None
+    max_batch_size: int | None = 2048
     max_seq_len: int | None = None
     max_beam_width: int | None = None
     max_num_tokens: int | None = 8192

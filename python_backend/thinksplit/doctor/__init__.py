@@ -1,0 +1,1 @@
+"""`thinksplit doctor`: finds what would stop `serve`, without the long load."""

@@ -1,0 +1,174 @@
+"""Every start ends: it serves, or says why not. Other models in the repository are left alone."""
+
+import logging
+import os
+import re
+import subprocess
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import httpx
+import psutil
+import pytest
+
+from tests import assets
+from tests.engines.rigs import scripted_model, write_stand_in_ensemble
+from tests.server.chatting import chat
+from tests.server.conftest import add_model
+from tests.server.test_command_line import one_line
+from tests.servers import Server, free_ports, run_command, wait_until
+from thinksplit.errors import SetupError
+from thinksplit.launch.install import Command, triton_command
+from thinksplit.launch.triton import TritonProcess
+from thinksplit.launch.triton_log import TritonLog
+from thinksplit.processes import is_alive
+from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, start_timeout
+
+NEIGHBOUR = """\
+import triton_python_backend_utils as pb_utils
+
+
+class TritonPythonModel:
+    @staticmethod
+    def auto_complete_config(config):
+        config.add_input({"name": "x", "data_type": "TYPE_INT32", "dims": [1]})
+        config.add_output({"name": "y", "data_type": "TYPE_INT32", "dims": [1]})
+        return config
+
+    def execute(self, requests):
+        doubled = [pb_utils.Tensor("y", 2 * each.inputs()[0].as_numpy()) for each in requests]
+        return [pb_utils.InferenceResponse([each]) for each in doubled]
+"""
+ABORTING = """\
+import os
+
+
+class TritonPythonModel:
+    def initialize(self, args):
+        print("NVML: the pinned memory is gone", flush=True)
+        os.abort()
+
+    def execute(self, requests):
+        pass
+"""
+
+
+def add_python_model(repository, name, source):
+    (repository / name / "1").mkdir(parents=True)
+    (repository / name / "1" / "model.py").write_text(source)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """With the `tensorrt_llm` engine, on its stand-in."""
+    write_stand_in_ensemble(tmp_path / "models", scripted_model(tmp_path / "model"), "gpu")
+    return tmp_path / "models"
+
+
+def serving(repository, *flags):
+    return ["serve", "--model-repository", repository, "--openai-port", *free_ports(1), *flags]
+
+
+def test_an_error_of_the_driver_is_shown(repository, monkeypatch):
+    monkeypatch.setenv("STAND_IN_DRIVER", "535")
+    assert "CUDA driver version is insufficient" in one_line(*serving(repository))
+
+
+def test_a_model_that_aborts_is_named_with_its_last_words_and_no_load_is_waited_for(
+    repository, monkeypatch
+):
+    monkeypatch.setenv("STAND_IN_HANGS", "1")
+    add_python_model(repository, "aborting", ABORTING)
+    done = run_command(*serving(repository, "--uvicorn-log-level", "error"))
+    assert done.returncode == 1
+    assert re.search(r"failed to load 'aborting'.*the pinned memory is gone", done.stderr, re.S)
+
+
+def test_a_load_that_hangs_ends_at_the_deadline(repository, monkeypatch):
+    monkeypatch.setenv("STAND_IN_HANGS", "1")
+    done = run_command(*serving(repository, "--start-timeout", "4"))
+    assert done.returncode == 1
+    assert re.search(
+        r"in 4 seconds.*--start-timeout.*still loading .*gpu_tensorrt_llm", done.stderr
+    )
+
+
+def test_it_does_under_a_plain_triton_too(repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAND_IN_HANGS", "1")
+    monkeypatch.setenv(START_TIMEOUT_VARIABLE, "1")
+    arguments, environment = triton_command(tmp_path)
+    arguments += [f"--model-repository={repository}", "--disable-auto-complete-config"]
+    arguments += ["--http-address=127.0.0.1", "--allow-grpc=false", "--allow-metrics=false"]
+    done = subprocess.run(arguments, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "did not load in 1 seconds" in done.stderr
+
+
+@pytest.mark.parametrize("text", ["soon", "0", "-1", "nan", "inf"])
+def test_a_deadline_is_a_number_of_seconds(monkeypatch, text):
+    monkeypatch.setenv(START_TIMEOUT_VARIABLE, text)
+    with pytest.raises(SetupError, match=START_TIMEOUT_VARIABLE):
+        start_timeout()
+
+
+def test_another_server_on_the_port_is_not_taken_for_triton_and_nothing_outlives_the_stop():
+    class Live(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+
+    # Like MPI's workers, this child has left its parent's process group.
+    loading = Command(["sh", "-c", "setsid sleep 601 & wait"], dict(os.environ))
+    with HTTPServer(("127.0.0.1", 0), Live) as other:
+        Thread(target=other.serve_forever, daemon=True).start()
+        triton = TritonProcess(loading, [f"--http-port={other.server_port}"])
+        try:
+            with pytest.raises(SetupError, match="did not start in"):
+                triton.wait_until_serving(0.5)
+            (worker,) = wait_until(lambda: processes_with(psutil.Process(), "601"))
+        finally:
+            triton.stop(is_healthy=False)
+            other.shutdown()
+    wait_until(lambda: not is_alive(worker), seconds=5)
+
+
+def processes_with(parent, ending):
+    descendants = filter(is_alive, parent.children(recursive=True))
+    return [each for each in descendants if "".join(each.cmdline()[1:2]).endswith(ending)]
+
+
+def test_a_neighbour_completes_its_config_and_may_die(tmp_path):
+    repository = tmp_path / "models"
+    add_model(repository, "hybrid", assets.vocabulary("smollm2"), [{"text": "391"}])
+    # The name is that of a step in NVIDIA's own ensembles, and in ours.
+    add_python_model(repository, "postprocessing", NEIGHBOUR)
+    with Server(tmp_path, "--model-repository", repository) as server:
+        url = f"http://127.0.0.1:{server.http_port}/v2/models/postprocessing/infer"
+        asked = {"inputs": [{"name": "x", "datatype": "INT32", "shape": [1], "data": [21]}]}
+        assert httpx.post(url, json=asked, trust_env=False).json()["outputs"][0]["data"] == [42]
+
+        (stub,) = processes_with(psutil.Process(server.process.pid), "/postprocessing/1/model.py")
+        stub.kill()
+        time.sleep(4)  # The death of one of our steps is noticed within two seconds.
+        assert chat(server).content == "391"
+    assert server.process.returncode == 0, server.log
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shown"),
+    [
+        ('W1225 20:47:42.5 1 pinned_memory_manager.cc:273] "CUDA driver version is old"', False),
+        ('W1225 20:47:44.4 1 metrics.cc:798] "DCGM unable to start"', False),
+        ('E1225 20:47:42.5 1 server.cc:241] "CudaDriverHelper has not been initialized."', False),
+        ("Error: Failed to initialize NVML", False),
+        ('E1225 20:47:44.4 1 model.py:9] "thinksplit: the engine failed: no pinned memory"', True),
+        ('E1225 20:47:44.4 1 python_be.cc:9] "NVML: the GPU has fallen off the bus"', True),
+        ("RuntimeError: CUDA driver version is insufficient", True),
+    ],
+)
+def test_noise_is_told_by_its_source_and_not_by_its_words(caplog, line, is_shown):
+    caplog.set_level(logging.INFO, "thinksplit")
+    log = TritonLog()
+    log.is_serving = True
+    log.take(line)
+    assert bool(caplog.records) is is_shown
