@@ -21,6 +21,7 @@ x-replica: &replica
     default:
       aliases: [replicas]
   init: true
+  # With a driver older than the image's CUDA, the entry point has to write: then remove this.
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -51,6 +52,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
+      target: ${TARGET:-tensorrt-llm-1.2}
     deploy:
       resources:
         reservations:

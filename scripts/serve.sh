@@ -9,7 +9,11 @@ if [ $# -eq 0 ]; then
   exit 2
 fi
 if has_module "${PYTHON:-python3}" tensorrt_llm && [[ " $* " != *[\ =]transformers\ * ]]; then
-  set_up frontend
+  if command -v tritonserver > /dev/null || [ -x /opt/tritonserver/bin/tritonserver ]; then
+    set_up image
+  else
+    set_up image,serve
+  fi
 elif [[ " $* " == *" --replay"* ]]; then
   set_up serve
 else

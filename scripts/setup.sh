@@ -5,11 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 set_up() {
   local extras=$1 venv=${THINKSPLIT_VENV:-$root/.venv}
-  if [ ! -x "$venv/bin/python" ]; then
-    # Where TensorRT-LLM is installed, as in NVIDIA's image, the environment has to see it.
-    local shared=()
-    if has_module "${PYTHON:-python3}" tensorrt_llm; then shared=(--system-site-packages); fi
-    "${PYTHON:-python3}" -m venv ${shared[@]+"${shared[@]}"} "$venv"
+  [ -x "$venv/bin/python" ] || "${PYTHON:-python3}" -m venv "$venv"
+  if has_module "${PYTHON:-python3}" tensorrt_llm && ! has_module "$venv/bin/python" tensorrt_llm; then
+    share_packages "${PYTHON:-python3}" "$venv/bin/python"
   fi
   # shellcheck disable=SC1091
   . "$venv/bin/activate"
@@ -25,8 +23,25 @@ set_up() {
   if [[ $extras =~ transformers|test ]] && ! has_module python torch; then
     packages+=("torch==2.13.0")
   fi
-  python -m pip install --quiet "${packages[@]}"
+  if [[ $extras =~ image ]]; then
+    "$root/deploy/install.sh" --quiet "${packages[@]}"
+  else
+    python -m pip install --quiet "${packages[@]}"
+  fi
   for extra in ${extras//,/ }; do cp "$root/pyproject.toml" "$venv/.installed-$extra"; done
+}
+
+# Lets the second Python see the packages of the first, behind its own. `--system-site-packages`
+# would not do, since NVIDIA's image keeps TensorRT-LLM in a virtual environment itself.
+share_packages() {
+  local packages
+  packages=$("$2" -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+  "$1" > "$packages/shared-packages.pth" << 'END'
+import importlib.util, pathlib, site
+holder = pathlib.Path(importlib.util.find_spec("tensorrt_llm").origin).parents[1]
+for folder in dict.fromkeys([str(holder), *site.getsitepackages()]):
+    print(f"import site; site.addsitedir({folder!a})")
+END
 }
 
 has_module() {

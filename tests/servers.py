@@ -65,13 +65,13 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         self.grpc_url = f"127.0.0.1:{self.grpc_port}"
         ports = ["--openai-port", self.port]
-        if command == "serve":
+        if command in ("serve", None):  # A program such as serve.sh needs no command.
             ports += ["--kserve-http-port", self.http_port, "--kserve-grpc-port", self.grpc_port]
             ports += ["--metrics-port", self.metrics_port]
         self._log = Path(folder) / f"server-{self.port}.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*program, command, *map(str, [*ports, *arguments])],
+                [*program, *filter(None, [command]), *map(str, [*ports, *arguments])],
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 **popen,

@@ -31,8 +31,9 @@ spec:
             - {name: PROXY_ADDRESS, value: ":9000"}
           ports:
             - {name: http, containerPort: 9000}
+          # The proxy answers this itself, so it is ready while the replicas still load.
           readinessProbe:
-            httpGet: {path: /health/live, port: http}
+            httpGet: {path: /health/proxy, port: http}
             timeoutSeconds: 5
           livenessProbe:
             tcpSocket: {port: http}

@@ -47,6 +47,8 @@ spec:
             - --host=0.0.0.0
             # The default 16,384 tokens at 30 a second take 546 s.
             - --drain-timeout=600
+            # Just within the startup probe, so that a load that hangs says how far it came.
+            - --start-timeout=1740
           env:
             - {name: HF_HUB_OFFLINE, value: "1"}
             - name: THINKSPLIT_API_KEY
@@ -79,6 +81,7 @@ spec:
             limits: {memory: 48Gi, nvidia.com/gpu: 1}
           securityContext:
             allowPrivilegeEscalation: false
+            # With a driver older than the image's CUDA, the entry point has to write.
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:

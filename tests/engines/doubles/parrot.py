@@ -1,8 +1,8 @@
 """What both stand-ins for a GPU run in place of a model: it recites a script, a token a step.
 
 The scripts are the lines of `scripts.jsonl` in the model's folder, in the format of a replay file.
-Like a model, it depends only on its context: it goes on from wherever the context's last tokens
-occur in the script. One that ends for `length` starts over instead of ending.
+Like a model, it depends only on its context: it goes on from wherever the context's last text
+occurs in the script. One that ends for `length` starts over instead of ending.
 """
 
 import json
@@ -40,29 +40,38 @@ class Parrot:
                 self._tokenizer.to_str(), n_vocab=self.vocab_size, eos_token=self._eos
             )
             matcher = LLMatcher(self._for_grammars, grammar, log_level=0)
-        return Recital(cue + ids, prompt_ids, self.vocab_size, matcher)
+        return Recital(self._tokenizer, cue + ids, prompt_ids, self.vocab_size, matcher)
 
 
 class Recital:
-    def __init__(self, script, prompt_ids, vocab_size, matcher):
+    def __init__(self, tokenizer, script, prompt_ids, vocab_size, matcher):
+        self._tokenizer = tokenizer
+        self._text = tokenizer.decode(script, skip_special_tokens=False)
         self._context = list(prompt_ids)
         self._vocab_size = vocab_size
         self._matcher = matcher
         self._first = script[0]
         self._after = {}
-        for end in range(1, len(script)):
-            for start in range(max(end - _MEMORY, 0), end):
-                self._after.setdefault(tuple(script[start:end]), script[end])
+        for end in range(_MEMORY, len(script)):
+            self._after.setdefault(tuple(script[end - _MEMORY : end]), script[end])
 
     def logits(self):
-        tails = (tuple(self._context[-length:]) for length in range(_MEMORY, 0, -1))
-        scripted = next((self._after[tail] for tail in tails if tail in self._after), self._first)
+        tail = self._context[-_MEMORY:]
+        scripted = self._after.get(tuple(tail)) or self._find_place(tail)
         logits = np.zeros(self._vocab_size, np.float32)
         logits[scripted] = _CONFIDENCE
         if self._matcher:
             mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: self._vocab_size]
             logits[mask == 0] = -np.inf
         return logits
+
+    def _find_place(self, tail):
+        """Forced text can spell the script with other tokens."""
+        said = self._tokenizer.decode(tail, skip_special_tokens=False)
+        for start in range(len(said)):
+            if rest := self._text.partition(said[start:])[2]:
+                return self._tokenizer.encode(rest[:64]).ids[0]
+        return self._first
 
     def accept(self, token):
         self._context.append(token)
