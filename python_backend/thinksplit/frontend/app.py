@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.frontend.access import check_access
-from thinksplit.frontend.answer import Answer, json_response
+from thinksplit.frontend.answer import IGNORED_FIELDS_HEADER, Answer, json_response
 from thinksplit.frontend.apis.chat import ChatRequest
 from thinksplit.frontend.apis.common import ApiRequest
 from thinksplit.frontend.apis.completions import CompletionRequest
@@ -72,7 +72,13 @@ class Frontend:
         kinds = (HTTPException, HttpError, RequestError, UnavailableError, GenerationError)
         handlers: dict[Any, Any] = dict.fromkeys((*kinds, 500), refuse)
         app = Starlette(routes=routes, exception_handlers=handlers)
-        return CORSMiddleware(app, self._settings.origins, allow_methods=["*"], allow_headers=["*"])
+        return CORSMiddleware(
+            app,
+            self._settings.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=[IGNORED_FIELDS_HEADER],
+        )
 
     def end_runs(self, failure: str | None = None) -> None:
         self.is_draining = True
