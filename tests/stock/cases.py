@@ -87,6 +87,12 @@ class Answers:
         assert "temperature" in refused.json()["error"]["message"]
         assert failed.json()["error"]["message"] == "the recording ends in an engine failure"
 
+    def test_a_web_page_may_read_which_fields_were_ignored(self, server):
+        origin = {"Origin": "http://localhost"}
+        response = server.http.post("/v1/chat/completions", json=body(max_tokens=1), headers=origin)
+        assert response.headers["access-control-allow-origin"] == "http://localhost"
+        assert response.headers["access-control-expose-headers"] == "x-thinksplit-ignored-fields"
+
     def test_a_disconnect_stops_the_engine(self, server):
         with open_stream(server, "[counting]") as response:
             request_id = response.headers["x-request-id"]
@@ -226,6 +232,8 @@ class Lives:
             with open_stream(server, "[counting]") as response:
                 os.killpg(server.process.pid, signal.SIGINT)  # As a terminal does.
                 assert ending(response) == "the server is shutting down"
+            wait_until(lambda: "Waiting for in-flight requests" in server.log)
+            server.process.send_signal(signal.SIGINT)  # An impatient second one.
             server.process.wait(60)
 
     def test_sigterm_lets_streams_finish_and_then_ends_the_rest(self, rig, tmp_path):

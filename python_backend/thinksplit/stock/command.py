@@ -2,11 +2,10 @@
 
 import argparse
 import os
-import tempfile
 from pathlib import Path
 
 from thinksplit.launch import flags
-from thinksplit.launch.install import triton_command
+from thinksplit.launch.install import scratch_folder, triton_command
 from thinksplit.stock.program import Program
 from thinksplit.stock.settings import read_settings
 from thinksplit.system import bind, log_to_terminal
@@ -36,8 +35,8 @@ def run(args: argparse.Namespace) -> None:
     settings = read_settings(program, args.drain_timeout)
     log_to_terminal(settings.log_level)
     bind(settings.host, settings.port, "--openai-port").close()
-    with tempfile.TemporaryDirectory(prefix="thinksplit-") as scratch:
+    with scratch_folder() as scratch:
         # The steps' processes inherit this, and find thinksplit through it.
-        os.environ.update(triton_command(Path(scratch)).environment)
+        os.environ.update(triton_command(scratch).environment)
         with managed_server() as connect:
             program.run(lambda app: plug_in(app, settings, connect()))

@@ -3,8 +3,10 @@
 import gc
 import re
 import signal
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import tritonserver
@@ -20,9 +22,12 @@ _SETUP_ERROR = re.compile(r"SetupError: (.*)")
 def managed_server() -> Iterator[Callable[[], Triton]]:
     """Yields the way to the server that starts in the block. It is stopped however that ends."""
     running: list[Any] = []
+    prefix = f"thinksplit_{uuid.uuid4().hex[:12]}_"
     start, stop = tritonserver.Server.start, tritonserver.Server.stop
 
     def start_or_explain(server: Any, *_: object, **__: object) -> Any:
+        python_backend = server.options.backend_configuration.setdefault("python", {})
+        python_backend["shm-region-prefix-name"] = prefix
         # Triton's own error says only "failed to load all models". Told to go on, it keeps each
         # model's reason. It would then never get ready, so nothing here waits for that.
         server.options.exit_on_error = False
@@ -37,6 +42,9 @@ def managed_server() -> Iterator[Callable[[], Triton]]:
     def stop_once(server: Any) -> None:
         if server in running:
             running.remove(server)
+            # A further signal would run NVIDIA's handler again, which fails on what has stopped.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
             # A failed response is in a cycle with its error, and keeps its model from unloading.
             gc.collect()
             stop(server)
@@ -50,6 +58,9 @@ def managed_server() -> Iterator[Callable[[], Triton]]:
                 stop_once(server)
     except tritonserver.TritonError as error:
         raise UnavailableError(f"Triton: {message_of(error)}") from None
+    finally:
+        for region in Path("/dev/shm").glob(f"{prefix}*"):  # A killed step leaves its region.
+            region.unlink(missing_ok=True)
 
 
 def _check_loaded(server: Any) -> None:

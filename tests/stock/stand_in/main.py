@@ -144,8 +144,14 @@ def main():
     ).start(wait_until_ready=True)
     engine = Engine(server, args)
     frontend = FastApiFrontend(engine, args.host, args.openai_port, args.openai_restricted_api)
+    kserve_frontends = ["HTTP"]
+
+    def shut_down(*_):
+        kserve_frontends.remove("HTTP")  # Like the real ones, it cannot be stopped twice.
+        server.stop()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: server.stop())
+        signal.signal(number, shut_down)
     frontend.start()
 
 

@@ -41,7 +41,7 @@ def _triton_errors():
 
 class Server:
     def __init__(self, **options):
-        self.options = SimpleNamespace(exit_on_error=True, **options)
+        self.options = SimpleNamespace(exit_on_error=True, backend_configuration={}, **options)
         self.held = weakref.WeakSet()
         self.unread = set()
         self._process = None
@@ -57,7 +57,11 @@ class Server:
                 f"--model-control-mode={options.model_control_mode.name.lower()}",
                 *(f"--load-model={name}" for name in options.startup_models),
                 f"--exit-on-error={options.exit_on_error}",
-                f"--backend-config=python,shm-region-prefix-name=stand_in_{port}_",
+                *(
+                    f"--backend-config={backend},{name}={value}"
+                    for backend, settings in options.backend_configuration.items()
+                    for name, value in settings.items()
+                ),
                 "--disable-auto-complete-config",
                 "--allow-http=false",
                 "--allow-metrics=false",
