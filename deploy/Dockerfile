@@ -27,7 +27,6 @@ COPY --from=triton /opt/tritonserver/bin /opt/tritonserver/bin
 COPY --from=triton /opt/tritonserver/lib /opt/tritonserver/lib
 COPY --from=triton /opt/tritonserver/backends/python /opt/tritonserver/backends/python
 # The last lines fail the build if a library is missing. The driver's come only when it runs.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends datacenter-gpu-manager-4-core \
         libarchive-dev libb64-dev libcurl4-openssl-dev libnuma-dev libpython3-dev libre2-dev \

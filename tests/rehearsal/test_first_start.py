@@ -155,6 +155,17 @@ def test_a_killed_worker_ends_serve(image, model, tmp_path, is_busy):
     wait_until(lambda: not any(map(is_alive, processes)), seconds=5)
 
 
+def test_doctor_fails_a_numpy_that_triton_cannot_use(image, tmp_path):
+    venv = tmp_path / "venv"
+    image.succeed("python3", "-m", "venv", "--without-pip", venv)
+    packages = "lib/python3.12/site-packages"
+    (venv / packages / "image.pth").write_text(str(image.venv / packages))
+    image.succeed("python3", "-m", "pip", "install", "--target", venv / packages, "numpy==2.*")
+    done = image.run(venv / "bin" / "python", "-m", "thinksplit", "doctor")
+    result, seen = doctor_rows(done.stdout)["Triton"]
+    assert result == "FAIL" and "NumPy 2" in seen
+
+
 def test_guides_work_with_the_image_s_llguidance(image):
     assert image.versions()["llguidance"] == PINS["llguidance"]
     image.succeed("python3", "-m", "pip", "install", "pytest", "pytest-timeout")

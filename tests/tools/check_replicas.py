@@ -116,3 +116,19 @@ def wait_for_exit(replica):
     assert replica.process.wait(90) == 0
     assert not aftermath.held_at_shutdown(replica.log)
     return replica.log
+
+
+def test_one_constant_id_does_not_overload_a_replica(fleet):
+    http, replicas = fleet
+    with ExitStack() as streams:
+        for _ in range(12):
+            streams.enter_context(closing(send(http, Chat(LONG, SERVED_NAME), "always the same")))
+        wait_until(lambda: all(each.metric("thinksplit_live_streams") for each in replicas), 5)
+
+
+def test_the_proxy_is_ready_without_a_replica(fleet):
+    http, replicas = fleet
+    for replica in replicas:
+        replica.process.terminate()
+        wait_for_exit(replica)
+    assert (status(http, "/health/proxy"), status(http, "/health/ready")) == (200, 503)

@@ -68,7 +68,10 @@ def _spawn(start: Start) -> Finding:
         return _OTHER_ENGINE
     mpi.prepare_environment()
     pool = importlib.import_module("mpi4py.futures").MPIPoolExecutor(start.gpus, main=False)
-    mpi.watching_spawn(lambda: pool.submit(os.getpid).result())
+    try:
+        mpi.watching_spawn(lambda: pool.submit(os.getpid).result())
+    except mpi.SpawnError as error:
+        return Finding("FAIL", error.problem, error.remedy)
     pool.shutdown()
     return Finding("ok", "1 worker starts" if start.gpus == 1 else f"{start.gpus} workers start")
 
@@ -104,11 +107,6 @@ _USE_THE_IMAGE = "use a target of deploy/Dockerfile, as in docs/tensorrt-llm.md"
 ENGINE = Check("engine", _engine, "correct --engine or --engine-options, or install its extra")
 IMPORT = Check("TensorRT-LLM import", _import, f"see to the driver, and {_USE_THE_IMAGE}")
 NAMES = Check("TensorRT-LLM names", _names, _USE_THE_IMAGE)
-SPAWN = Check(
-    "MPI spawn",
-    _spawn,
-    "install Open MPI and mpi4py. Open MPI 5 needs a user other than root, "
-    "and on some networks OMPI_MCA_btl_tcp_if_include=lo",
-)
+SPAWN = Check("MPI spawn", _spawn, "install Open MPI and mpi4py, and see docs/tensorrt-llm.md")
 FAMILY = Check("model's family", _family, "correct MODEL or its flags; a gated one needs HF_TOKEN")
 RELEASE = Check("model's release", _release, "docs/families.md says which release has a model")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 from thinksplit.doctor.rows import Check, Finding, Start
@@ -21,24 +22,24 @@ _LEAST_FREE_BYTES = 32 * _MIB
 _SHARED_BYTES_FOR_GPUS = 1024 * _MIB
 _MORE_SHARED_MEMORY = "give Docker --shm-size 8g, or in Kubernetes mount an emptyDir of Memory"
 
-_TRIAL_CONFIG = 'backend: "python"\ninstance_group { kind: KIND_CPU }\n'
+_TRIAL_CONFIG = """\
+backend: "python"
+instance_group { kind: KIND_CPU }
+input { name: "sent" data_type: TYPE_INT32 dims: [1] }
+output { name: "echo" data_type: TYPE_INT32 dims: [1] }
+"""
 _TRIAL_MODEL = """\
-import numpy
 import triton_python_backend_utils as pb_utils
 
-from thinksplit.errors import SetupError
 from thinksplit.steps import engine, postprocessing, preprocessing
 
 
 class TritonPythonModel:
-    def initialize(self, args):
-        tensor = pb_utils.Tensor("trial", numpy.arange(3, dtype=numpy.int32))
-        if tensor.as_numpy().tolist() != [0, 1, 2]:
-            raise SetupError(f"this Triton loses the tensors of NumPy {numpy.__version__}")
-
     def execute(self, requests):
-        pass
+        echo = pb_utils.Tensor("echo", requests[0].inputs()[0].as_numpy().copy())
+        return [pb_utils.InferenceResponse([echo])]
 """
+_TRIAL_REQUEST = '{"inputs": [{"name": "sent", "datatype": "INT32", "shape": [1], "data": [391]}]}'
 
 
 def _gpus(start: Start) -> Finding:
@@ -84,8 +85,12 @@ def _triton(_: Start) -> Finding:
         triton = TritonProcess(command, flags)
         try:
             triton.wait_until_serving()
+            answer = triton.ask("POST", "/v2/models/trial/infer", _TRIAL_REQUEST)
         finally:
             triton.stop(is_healthy=False)
+    if b"[391]" not in (answer or b""):
+        seen = f"{command.arguments[0]} loses the tensors of NumPy {version('numpy')}"
+        return Finding("FAIL", seen, "use NumPy 1, or a Triton of 2025 or later")
     return Finding("ok", f"{command.arguments[0]} starts, and its Python has thinksplit")
 
 

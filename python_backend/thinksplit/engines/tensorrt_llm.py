@@ -38,7 +38,7 @@ class TensorRTLLMEngine:
         from thinksplit.engines.trtllm.params import Params
 
         args = self._llm.args
-        self.context_length: int = args.max_seq_len or load.setup.checkpoint.context_length
+        self.context_length: int = args.max_seq_len or load.context_length
         self._shortest_refused_prompt = math.inf
         self._has_warned_of_context = False
         self._params = Params(

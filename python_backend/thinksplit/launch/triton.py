@@ -84,13 +84,22 @@ class TritonProcess:
         """
         running = self._running_steps()
         if gone := self._steps - running:
-            if (index := self._ask("POST", "/v2/repository/index")) is None:
+            if (index := self.ask("POST", "/v2/repository/index")) is None:
                 return False
             loaded = {each["name"] for each in json.loads(index) if each.get("state") == "READY"}
             if gone & loaded:
                 return True
         self._steps = running
         return False
+
+    def ask(self, method: str, path: str, body: str | None = None) -> bytes | None:
+        """The body of Triton's answer over HTTP, if it gives one with the status 200."""
+        connection = HTTPConnection(self._http_address, timeout=2)
+        with closing(connection), suppress(OSError, HTTPException):
+            connection.request(method, path, body, self._headers)
+            response = connection.getresponse()
+            return response.read() if response.status == 200 else None
+        return None
 
     def stop(self, is_healthy: bool) -> None:
         # MPI's workers leave Triton's process group, and would keep their GPUs.
@@ -111,7 +120,7 @@ class TritonProcess:
 
     def _is_live(self) -> bool:
         """Triton opens its ports once it has loaded. Its readiness would hang on others' models."""
-        return self._ask("GET", "/v2/health/live") is not None and self._owns_port()
+        return self.ask("GET", "/v2/health/live") is not None and self._owns_port()
 
     def _owns_port(self) -> bool:
         """During a long load, another Triton may have taken the port that was free at the start."""
@@ -123,15 +132,6 @@ class TritonProcess:
         except psutil.Error as error:
             return isinstance(error, psutil.AccessDenied)
         return False
-
-    def _ask(self, method: str, path: str) -> bytes | None:
-        """The body of Triton's answer, if it gives one with the status 200."""
-        connection = HTTPConnection(self._http_address, timeout=1)
-        with closing(connection), suppress(OSError, HTTPException):
-            connection.request(method, path, headers=self._headers)
-            response = connection.getresponse()
-            return response.read() if response.status == 200 else None
-        return None
 
     def _descendants(self) -> list[psutil.Process]:
         with suppress(psutil.Error):

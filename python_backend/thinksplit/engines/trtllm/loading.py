@@ -40,6 +40,7 @@ class Load:
 
     setup: EngineSetup
     """Its checkpoint has the config of the weights, also where the tokenizer is another's."""
+    context_length: int
     release: Version
     options: dict[str, Any]
     choices: list[Choice]
@@ -52,7 +53,8 @@ class Load:
         folder, checkpoint = find_folder(setup.model), setup.checkpoint
         config = read_config(folder) or checkpoint.config
         setup = replace(setup, checkpoint=replace(checkpoint, config=config))
-        if not (setup.options.get("max_seq_len") or setup.checkpoint.context_length):
+        context_length = setup.options.get("max_seq_len") or setup.checkpoint.context_length
+        if not context_length:
             raise SetupError(
                 f"found no config.json with a context length for {setup.model}; "
                 "set the engine option max_seq_len"
@@ -65,7 +67,7 @@ class Load:
             options, choices = choose_options(setup, release, gpu_generation)
         if folder != checkpoint.folder:
             options.setdefault("tokenizer", str(checkpoint.folder))  # Guides are compiled for it.
-        return cls(setup, release, options, choices)
+        return cls(setup, context_length, release, options, choices)
 
     def run(self) -> Any:
         """Blocks until the model is loaded, and returns the `LLM`."""

@@ -15,15 +15,10 @@ from typing import TypeVar
 
 import psutil
 
-from thinksplit.errors import SetupError
 from thinksplit.processes import is_alive
 
 Built = TypeVar("Built")
 
-SPAWN_REMEDY = (
-    "Open MPI's own message says why, and docs/tensorrt-llm.md lists the usual causes; "
-    "under Slurm or mpirun, put trtllm-llmapi-launch before the command"
-)
 _ENVIRONMENT = {
     # Open MPI wants a core, or a Slurm task, for each worker and one for their parent. These lift
     # that limit in its versions 4 and 5.
@@ -33,6 +28,17 @@ _ENVIRONMENT = {
     "PMIX_HOSTNAME": "thinksplit",
 }
 _WORKER_MODULE = "mpi4py.futures.server"
+
+
+class SpawnError(RuntimeError):
+    remedy = (
+        "Open MPI's own message says why, and docs/tensorrt-llm.md lists the usual causes; "
+        "under Slurm or mpirun, put trtllm-llmapi-launch before the command"
+    )
+
+    def __init__(self, cause: BaseException | None) -> None:
+        self.problem = f"MPI cannot start the workers ({cause})"
+        super().__init__(f"{self.problem}: {self.remedy}")
 
 
 def prepare_environment() -> None:
@@ -69,8 +75,7 @@ def watching_spawn(build: Callable[[], Built]) -> Built:
             usual_hook(death)
             return
         with suppress(InvalidStateError):
-            message = f"MPI cannot start the workers ({death.exc_value}): {SPAWN_REMEDY}"
-            outcome.set_exception(SetupError(message))
+            outcome.set_exception(SpawnError(death.exc_value))
 
     threading.excepthook = hook
     try:

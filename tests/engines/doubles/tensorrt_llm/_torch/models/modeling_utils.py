@@ -4,10 +4,19 @@ from ..._utils import is_1_3
 
 _IN_1_2 = [
     "DeepseekV3ForCausalLM",
+    "DeepseekV32ForCausalLM",
+    "Gemma3ForCausalLM",
+    "Gemma3ForConditionalGeneration",
     "Glm4MoeForCausalLM",
+    "GptOssForCausalLM",
     "LlamaForCausalLM",
+    "Mistral3ForConditionalGeneration",
+    "MistralForCausalLM",
     "NemotronHForCausalLM",
+    "Qwen2ForCausalLM",
+    "Qwen2_5_VLForConditionalGeneration",
     "Qwen3ForCausalLM",
+    "Qwen3MoeForCausalLM",
     "Qwen3NextForCausalLM",
     "Qwen3VLForConditionalGeneration",
 ]
@@ -16,6 +25,8 @@ _IN_1_3 = [
     "DeepseekV4ForCausalLM",
     "Gemma4ForConditionalGeneration",
     "GlmMoeDsaForCausalLM",
+    "KimiK25ForConditionalGeneration",
+    "Qwen3_5ForConditionalGeneration",
     "Qwen3_5MoeForConditionalGeneration",
 ]
 
