@@ -18,8 +18,6 @@ import psutil
 import tritonclient.grpc as tritongrpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from thinksplit.processes import is_alive
-
 THINKSPLIT = [sys.executable, "-m", "thinksplit"]
 
 
@@ -37,9 +35,6 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return value
-
-
-is_running = is_alive
 
 
 def write_replay(path, recordings):

@@ -13,7 +13,8 @@ import pytest
 
 from tests.server.chatting import body, chat, open_stream, post, sse_data
 from tests.server.recordings import THOUGHT
-from tests.servers import Server, is_running, wait_until
+from tests.servers import Server, wait_until
+from thinksplit.processes import is_alive
 
 
 def process_of(server, name):
@@ -43,7 +44,7 @@ def test_a_killed_process_fails_its_clients_and_ends_serve(serve, victim):
             assert ending(response) not in ("stop", "length")
         assert whole.result().status_code == 503
         assert server.process.wait(30) == 1
-    wait_until(lambda: not any(map(is_running, processes)), seconds=5)
+    wait_until(lambda: not any(map(is_alive, processes)), seconds=5)
     assert not regions()
 
 
@@ -98,7 +99,7 @@ def test_no_process_is_left_behind(serve, number):
             assert server.process.wait(30) == 0
         else:
             server.process.kill()
-        wait_until(lambda: not any(map(is_running, processes)))
+        wait_until(lambda: not any(map(is_alive, processes)))
     assert not regions()
     assert "Traceback" not in server.log
 

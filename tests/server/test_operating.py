@@ -9,7 +9,8 @@ from tritonclient.utils import InferenceServerException
 
 from tests.server.chatting import chat, open_stream, post, sse_data
 from tests.server.recordings import THOUGHT
-from tests.servers import is_running, wait_until
+from tests.servers import wait_until
+from thinksplit.processes import is_alive
 
 
 def test_the_models_are_listed_with_their_context_length(server):
@@ -98,4 +99,4 @@ def test_the_limit_of_live_requests_counts_all_workers_and_grpc_callers(serve):
             assert chat(server).content == "391"
         processes = server.descendants()
     assert server.process.returncode == 0
-    wait_until(lambda: not any(map(is_running, processes)), seconds=5)
+    wait_until(lambda: not any(map(is_alive, processes)), seconds=5)

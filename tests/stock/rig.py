@@ -12,7 +12,8 @@ import psutil
 from tests import assets
 from tests.server import recordings
 from tests.server.conftest import add_model
-from tests.servers import Server, is_running, wait_until
+from tests.servers import Server, wait_until
+from thinksplit.processes import is_alive
 
 STAND_IN = Path(__file__).parent / "stand_in" / "main.py"
 
@@ -75,7 +76,7 @@ class Rig:
             yield server
         assert server.process.returncode == 0, server.log
         assert "Timeout 15" not in server.log  # Triton counts down from 30 for unread responses.
-        wait_until(lambda: not any(map(is_running, processes)), seconds=5)
+        wait_until(lambda: not any(map(is_alive, processes)), seconds=5)
         assert not any(region.exists() for region in regions)
 
 

@@ -115,7 +115,7 @@ class Frontend:
         job = await work(asked.job, model.template, settings)
         self._refuse_if_draining()
         writer = asked.writer(asked.model or model.description.name, settings)
-        run = Run(self.triton, model, job, writer.id)  # type: ignore[arg-type, unused-ignore]
+        run = Run(self.triton, model, job, writer.id)
         return Answer(run, writer, job.stream, settings.keep_alive_seconds)
 
     async def _embeddings(self, _: Request) -> Response:

@@ -14,7 +14,7 @@ import msgspec
 from thinksplit.errors import GenerationError, UnavailableError
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.models import ServedModel
-from thinksplit.frontend.triton import TritonClient, Value
+from thinksplit.frontend.triton import Triton, Value
 from thinksplit.split.events import Finish
 from thinksplit.steps.messages import Update
 
@@ -29,7 +29,7 @@ _decode_update = msgspec.msgpack.Decoder(Update).decode
 
 
 class Run:
-    def __init__(self, triton: TritonClient, model: ServedModel, job: Job, job_id: str) -> None:
+    def __init__(self, triton: Triton, model: ServedModel, job: Job, job_id: str) -> None:
         if model.failure:
             raise UnavailableError(model.failure)
         self.ignored_fields: set[str] = set()
