@@ -32,7 +32,8 @@ RUN apt-get update \
         libarchive-dev libb64-dev libcurl4-openssl-dev libnuma-dev libpython3-dev libre2-dev \
         libxml2-dev \
     && rm -rf /var/lib/apt/lists/* \
-    && ldd /opt/tritonserver/bin/tritonserver /opt/tritonserver/backends/python/*.so \
+    && LD_LIBRARY_PATH="/opt/tritonserver/lib:${LD_LIBRARY_PATH}" \
+        ldd /opt/tritonserver/bin/tritonserver /opt/tritonserver/backends/python/*.so \
         /opt/tritonserver/backends/python/triton_python_backend_stub \
         | awk '/not found/ && !/libcuda\.so|libnvidia-ml/ { print; missing = 1 } END { exit missing }'
 

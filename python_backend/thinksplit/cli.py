@@ -93,7 +93,7 @@ def _serve_arguments(parser: argparse.ArgumentParser) -> None:
         "--start-timeout",
         type=flags.number(float, 1),
         metavar="SECONDS",
-        help="for loading, downloads included (3600); or THINKSPLIT_START_TIMEOUT",
+        help="for downloading and loading weights (3600); or THINKSPLIT_START_TIMEOUT",
     )
 
 

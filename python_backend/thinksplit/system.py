@@ -2,9 +2,12 @@
 
 import ctypes
 import logging
+import pickle
 import signal
 import socket
+import subprocess
 import sys
+from typing import Any
 
 from thinksplit.errors import SetupError
 
@@ -47,6 +50,26 @@ def end_with_parent() -> None:
     """Have the kernel signal this process when its parent dies, even by SIGKILL."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def start_python(module: str, message: object, **options: Any) -> subprocess.Popen[bytes]:
+    """Run a module's `work()` in a child, which finds the message pickled on its standard input.
+
+    Unlike arguments, that shows keys to nobody else.
+    """
+    # With -c, Python would import from the current folder before anywhere else.
+    code = f"import sys; sys.path[:] = filter(None, sys.path); import {module}; {module}.work()"
+    child = subprocess.Popen(
+        [sys.executable, "-c", code],
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=end_with_parent,
+        **options,
+    )
+    assert child.stdin is not None
+    with child.stdin:
+        pickle.dump(message, child.stdin)
+    return child
 
 
 def log_to_terminal(level: str = "info") -> None:

@@ -47,7 +47,7 @@ def write_stand_in_ensemble(repository, model, name):
     shutil.copy(DOUBLES / "parrot.py", beside_the_step)
 
 
-def setup_for(model, end_ids=None, **options):
+def setup_for(model, /, end_ids=None, **options):
     checkpoint = open_checkpoint(str(model))
     return EngineSetup(str(model), checkpoint, end_ids or checkpoint.eos_ids, options)
 

@@ -10,18 +10,21 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests.engines.rigs import DOUBLES, reasoning_model, scripted_model
 from tests.engines.test_loading import NEED_1_3, NEMOTRON
-from tests.servers import THINKSPLIT, doctor_rows, free_ports
+from tests.servers import THINKSPLIT, doctor_rows, free_ports, wait_until
 from thinksplit.doctor import engine, machine
 from thinksplit.doctor.probe import Probe
 from thinksplit.doctor.rows import Check, Finding, Start
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.launch.serve import TritonOptions
+from thinksplit.processes import is_alive
 from thinksplit.steps.settings import Settings
 
 START = Start("tensorrt_llm", "", None, FrontendSettings(), TritonOptions())
@@ -159,6 +162,10 @@ def test_a_read_only_tmp_fails(monkeypatch):
         (NEED_1_3[0], "", "FAIL", "needs TensorRT-LLM 1.3"),
         (NEMOTRON, "", "warn", "kv_cache_config.enable_block_reuse: false"),
         ({}, "max_batchsize: 2", "FAIL", "no option max_batchsize"),
+        ({}, "guided_decoding_backend: xgramar", "FAIL", "guided_decoding_backend"),
+        ({}, "max_seq_len: abc", "FAIL", "max_seq_len"),
+        ({}, "tensor_parallel_size: two", "FAIL", "tensor_parallel_size"),
+        ({}, "model: /nonexistent", "FAIL", "is not a folder"),
         ({}, "kv_cache_config: {fraction: 1}", "FAIL", "fraction"),
         ({}, "refuse_ignored_fields: true\nmax_batch_size: 2", "ok", "1.2.1"),
     ],
@@ -185,16 +192,30 @@ def aborts(_):
 
 
 def hangs(_):
-    time.sleep(600)
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    Path("unfinished").write_text(str(child.pid))
+    Path("unfinished").rename("child")
+    child.wait()
 
 
-@pytest.mark.parametrize(
-    ("look", "seconds", "seen"),
-    [(aborts, 100, "its process ended with status 7. It printed: no way"), (hangs, 0, "too long")],
-)
-def test_a_check_that_aborts_or_hangs_fails(monkeypatch, pytestconfig, look, seconds, seen):
-    monkeypatch.chdir(pytestconfig.rootpath)  # The probe imports this file.
-    probe = Probe([Check("first", look, "mend it"), Check("second", passes, "")], START)
-    first, second = probe.findings(time.monotonic() + seconds)
-    assert (first.result, second.result) == ("FAIL", "n/a")
-    assert seen in first.seen and "mend it" in first.remedy
+@pytest.fixture
+def probe(monkeypatch, pytestconfig, tmp_path):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))  # The probe imports this file.
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "json.py").write_text("raise SystemExit('imported from the current folder')")
+    return lambda look: Probe([Check("first", look, "mend it"), Check("next", passes, "")], START)
+
+
+def test_a_check_that_aborts_fails_with_what_it_printed(probe):
+    first, second = probe(aborts).findings(time.monotonic() + 100)
+    assert first == ("FAIL", "its process ended with status 7. It printed: no way", "mend it")
+    assert second.result == "n/a"
+
+
+def test_a_check_that_hangs_fails_and_leaves_no_process(probe):
+    hanging = probe(hangs)
+    wait_until(Path("child").exists, seconds=100)
+    child = psutil.Process(int(Path("child").read_text()))
+    first, second = hanging.findings(time.monotonic())
+    assert (first.result, first.seen, second.result) == ("FAIL", "it took too long", "n/a")
+    wait_until(lambda: not is_alive(child))

@@ -24,8 +24,14 @@ QWEN3_NEXT = config("qwen3_next", "Qwen3NextForCausalLM", full_attention_interva
 QWEN3_VL = config("qwen3_vl", "Qwen3VLForConditionalGeneration", vision_config={}, text_config=TEXT)
 DEEPSEEK = config("deepseek_v3", "DeepseekV3ForCausalLM", kv_lora_rank=512, qk_rope_head_dim=64)
 GLM = config("glm4_moe", "Glm4MoeForCausalLM")
+QWEN3_5 = config(
+    "qwen3_5_moe",
+    "Qwen3_5MoeForConditionalGeneration",
+    vision_config={},
+    text_config=TEXT | {"layer_types": ["linear_attention", "full_attention"]},
+)
 NEED_1_3 = [
-    config("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", vision_config={}),
+    QWEN3_5,
     config("gemma4", "Gemma4ForConditionalGeneration", vision_config={}),
     config("deepseek_v4", "DeepseekV4ForCausalLM"),
     config("glm_moe_dsa", "GlmMoeDsaForCausalLM", kv_lora_rank=512),
@@ -68,12 +74,24 @@ def test_the_operator_s_word_wins_over_a_choice(start, caplog):
         start(NEMOTRON, kv_cache_config={"enable_block_reuse": True})
 
 
-@pytest.mark.parametrize("limited", [NEMOTRON, QWEN3_VL, DEEPSEEK], ids=model_type)
+@pytest.mark.parametrize("limited", [QWEN3_VL, DEEPSEEK], ids=model_type)
 def test_nothing_is_given_up_where_the_release_and_the_gpu_can_do_it(start, double, limited):
     double.__version__ = "1.3.0"
     args = start(limited)
     assert (args.guided_decoding_backend, args.enable_chunked_prefill) == ("llguidance", True)
     assert (args.kv_cache_config.enable_block_reuse, args.max_batch_size) == (True, 2048)
+
+
+@pytest.mark.parametrize("hybrid", [NEMOTRON, QWEN3_5], ids=model_type)
+def test_on_1_3_a_hybrid_needs_only_fewer_slots(start, double, hybrid):
+    double.__version__ = "1.3.0"
+    args = start(hybrid)
+    assert (args.max_batch_size, args.guided_decoding_backend) == (128, "llguidance")
+
+
+def test_a_model_in_the_options_is_the_one_that_they_are_chosen_for(start, tmp_path):
+    hybrid = scripted_model(tmp_path / "hybrid", **NEMOTRON)
+    assert start({}, model=str(hybrid)).max_batch_size == 128
 
 
 def test_a_vision_language_model_starts_without_guides_and_refuses_them(start, caplog):

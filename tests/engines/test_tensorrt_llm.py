@@ -7,6 +7,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -263,6 +264,7 @@ def test_options_pass_through_and_are_left_unchanged(scripted, double, monkeypat
         ({"max_batchsize": 2}, "invalid argument: max_batchsize"),
         ({"kv_cache_config": {"fraction": 1}}, "fraction"),
         ({"tensor_parallel_size": 64}, "64 are required"),
+        ({"tensor_parallel_size": -1}, "tensor_parallel_size must be a whole number"),
         ({"backend": "tensorrt"}, "backend: pytorch"),
         ({"skip_tokenizer_init": True, "guided_decoding_backend": "xgrammar"}, "no tokenizer"),
     ],
@@ -315,6 +317,17 @@ def test_a_prompt_beyond_a_lowered_context_is_the_fault_of_the_request(play, cap
 
     play(scenario, kv_cache_config={"max_tokens": 32})
     assert "max_seq_len" in caplog.text
+
+
+def test_an_error_that_only_quotes_the_same_word_limits_no_later_prompt(play):
+    async def scenario(rig):
+        error = RuntimeError("bad grammar near 'default_max_tokens'")
+        failing = mock.patch.object(rig.engine._llm, "generate_async", side_effect=error)
+        with failing, pytest.raises(GenerationError, match="bad grammar"):
+            await rig.run(rig.ask(FRANCE))
+        assert (await rig.run(rig.ask(FRANCE))).finish_reason == "stop"
+
+    play(scenario)
 
 
 def test_it_loads_off_the_main_thread_of_an_embedded_python(play, double, monkeypatch):

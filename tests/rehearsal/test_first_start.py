@@ -155,6 +155,19 @@ def test_a_killed_worker_ends_serve(image, model, tmp_path, is_busy):
     wait_until(lambda: not any(map(is_alive, processes)), seconds=5)
 
 
+def test_a_worker_that_is_killed_while_it_loads_ends_the_start(image, model, tmp_path):
+    program, environment = [image.venv / "bin" / "thinksplit"], image.environment
+    server = Server(tmp_path, model, program=program, env=environment | {"STAND_IN_HANGS": "1"})
+    try:
+        wait_until(lambda: "Loading weights" in server.log, seconds=200)
+        (worker,) = workers_of(server)
+        worker.kill()
+        assert server.process.wait(60) == 1
+    finally:
+        server.__exit__()
+    assert "a worker of TensorRT-LLM has died" in server.log.splitlines()[-1]
+
+
 def test_doctor_fails_a_numpy_that_triton_cannot_use(image, tmp_path):
     venv = tmp_path / "venv"
     image.succeed("python3", "-m", "venv", "--without-pip", venv)

@@ -137,9 +137,11 @@ def processes_with(parent, ending):
     return [each for each in descendants if "".join(each.cmdline()[1:2]).endswith(ending)]
 
 
-def test_a_neighbour_completes_its_config_and_may_die(tmp_path):
+def test_a_neighbour_completes_its_config_and_may_die_but_no_instance_of_a_step_may(tmp_path):
     repository = tmp_path / "models"
     add_model(repository, "hybrid", assets.vocabulary("smollm2"), [{"text": "391"}])
+    config = repository / "hybrid_preprocessing" / "config.pbtxt"
+    config.write_text(config.read_text().replace("count: 1", "count: 2"))
     # The name is that of a step in NVIDIA's own ensembles, and in ours.
     add_python_model(repository, "postprocessing", NEIGHBOUR)
     with Server(tmp_path, "--model-repository", repository) as server:
@@ -151,7 +153,11 @@ def test_a_neighbour_completes_its_config_and_may_die(tmp_path):
         stub.kill()
         time.sleep(4)  # The death of one of our steps is noticed within two seconds.
         assert chat(server).content == "391"
-    assert server.process.returncode == 0, server.log
+
+        first, _ = processes_with(psutil.Process(server.process.pid), "_preprocessing/1/model.py")
+        first.kill()
+        assert server.process.wait(30) == 1
+    assert "one of the ensemble's steps has died" in server.log
 
 
 @pytest.mark.parametrize(
@@ -161,6 +167,7 @@ def test_a_neighbour_completes_its_config_and_may_die(tmp_path):
         ('W1225 20:47:44.4 1 metrics.cc:798] "DCGM unable to start"', False),
         ('E1225 20:47:42.5 1 server.cc:241] "CudaDriverHelper has not been initialized."', False),
         ("Error: Failed to initialize NVML", False),
+        ('E1225 20:47:44.4 1 ensemble_scheduler.cc:9] "unable to create stream for a: old"', False),
         ('E1225 20:47:44.4 1 model.py:9] "thinksplit: the engine failed: no pinned memory"', True),
         ('E1225 20:47:44.4 1 python_be.cc:9] "NVML: the GPU has fallen off the bus"', True),
         ("RuntimeError: CUDA driver version is insufficient", True),

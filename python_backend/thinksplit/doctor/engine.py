@@ -8,8 +8,8 @@ from functools import wraps
 from thinksplit.doctor.rows import Check, Finding, Start
 from thinksplit.engines.choice import choose_engine, read_engine_options
 from thinksplit.engines.trtllm import mpi
-from thinksplit.engines.trtllm.loading import Load
-from thinksplit.engines.trtllm.release import check_openai, gpu_generation, import_release
+from thinksplit.engines.trtllm.loading import Load, count_gpus
+from thinksplit.engines.trtllm.release import check_openai, gpu_generation, import_release, one_line
 from thinksplit.errors import SetupError
 from thinksplit.launch.repository import check_settings
 
@@ -22,7 +22,7 @@ _WORKER_CODE = "tensorrt_llm._torch.pyexecutor.py_executor"
 
 def _engine(start: Start) -> Finding:
     name = choose_engine(start.engine)
-    read_engine_options(start.engine_options)
+    count_gpus(read_engine_options(start.engine_options))
     is_fallback = start.engine == "auto" and not start.uses_tensorrt_llm
     return Finding("ok", f"{name}, as TensorRT-LLM is not installed" if is_fallback else name)
 
@@ -69,8 +69,8 @@ def _spawn(start: Start) -> Finding:
     mpi.prepare_environment()
     pool = importlib.import_module("mpi4py.futures").MPIPoolExecutor(start.gpus, main=False)
     try:
-        mpi.watching_spawn(lambda: pool.submit(os.getpid).result())
-    except mpi.SpawnError as error:
+        mpi.watching_workers(lambda: pool.submit(os.getpid).result())
+    except mpi.WorkerError as error:
         return Finding("FAIL", error.problem, error.remedy)
     pool.shutdown()
     return Finding("ok", "1 worker starts" if start.gpus == 1 else f"{start.gpus} workers start")
@@ -95,8 +95,10 @@ def _release(start: Start) -> Finding:
     if start.model is None:
         return _NO_MODEL
     load = Load.plan(start.model.engine_setup(*start.model.open_model()))
-    if unknown := names.unknown_options(load.arguments()):
-        return Finding("FAIL", f"LLM has no option {unknown[0]}", "correct --engine-options")
+    try:
+        names.check_options(load.arguments())
+    except (TypeError, ValueError) as error:
+        return Finding("FAIL", one_line(error), "correct --engine-options")
     chosen = "".join(f"; {choice}" for choice in load.choices)
     is_limited = any(choice.is_loss for choice in load.choices)
     return Finding("warn" if is_limited else "ok", f"{load.release} has no objection{chosen}")

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
@@ -72,9 +72,12 @@ def doubts(release: Version) -> list[str]:
     return [*absent, *_unmentioned_fields(release)]
 
 
-def unknown_options(names: Iterable[str]) -> list[str]:
-    known = _members(_find(_OPTIONS)) | set(inspect.signature(_find("llmapi.llm.LLM")).parameters)
-    return [name for name in names if name not in known]
+def check_options(arguments: Mapping[str, Any]) -> None:
+    """Build the release's own options from them, which is the first thing that `LLM` does."""
+    options = _find(_OPTIONS)
+    if unknown := arguments.keys() - _members(options):
+        raise ValueError(f"LLM has no option {min(map(str, unknown))}")
+    options(**arguments)
 
 
 def _missing_names() -> Iterator[str]:

@@ -14,7 +14,7 @@ import psutil
 
 from thinksplit.doctor.rows import Check, Finding, Start
 from thinksplit.processes import end_all
-from thinksplit.system import end_with_parent
+from thinksplit.system import start_python
 
 _MARK = "thinksplit-finding: "
 _SHOWN_CHARACTERS = 600
@@ -27,17 +27,9 @@ class Probe:
         self._checks = checks
         self._findings: list[Finding] = []
         self._printed: list[str] = []
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", f"import {__name__} as probe; probe.work()"],
-            stdin=subprocess.PIPE,  # Unlike arguments, it shows the keys to nobody else.
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            preexec_fn=end_with_parent,
+        self._process = start_python(
+            __name__, (checks, start), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
-        assert self._process.stdin is not None
-        with self._process.stdin:
-            pickle.dump((checks, start), self._process.stdin)
         self._reader = threading.Thread(target=self._read, name="probe", daemon=True)
         self._reader.start()
 

@@ -1,12 +1,12 @@
 """What the checks are given, and what they report."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from thinksplit.engines.choice import read_engine_options, resolve_engine
+from thinksplit.engines.trtllm.loading import count_gpus
 from thinksplit.engines.trtllm.release import one_line
 from thinksplit.errors import SetupError
 from thinksplit.frontend.settings import FrontendSettings
@@ -14,8 +14,6 @@ from thinksplit.launch.serve import TritonOptions
 from thinksplit.steps.settings import Settings
 
 Result = Literal["ok", "warn", "FAIL", "n/a"]
-
-_PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,8 @@ class Start:
 
     @property
     def gpus(self) -> int:
-        with suppress(SetupError, TypeError, ValueError):  # Other rows report bad options.
-            options = read_engine_options(self.engine_options)
-            return math.prod(int(options.get(name) or 1) for name in _PARALLEL_SIZES)
+        with suppress(SetupError):  # The engine's row reports that.
+            return count_gpus(read_engine_options(self.engine_options))
         return 1
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
@@ -25,8 +26,8 @@ log = logging.getLogger("thinksplit")
 
 UNLISTED_LOGPROB = -9999.0
 """What OpenAI reports for a token that is not among the likeliest twenty."""
-_NO_ROOM = "default_max_tokens"
-"""The workers name this when they refuse a prompt that fills their context."""
+_NO_ROOM = re.compile(r"\W?default_max_tokens\W? \(-?\d+\) must be greater than 0")
+"""How the workers' error starts when a prompt fills their context."""
 
 
 class TensorRTLLMEngine:
@@ -84,7 +85,7 @@ class TensorRTLLMEngine:
                 if output.finish_reason:
                     return
         except Exception as error:
-            if _NO_ROOM not in str(error):
+            if not _NO_ROOM.match(str(error)):
                 raise GenerationError(f"TensorRT-LLM failed: {error}") from error
             self._warn_of_context(len(prompt_ids))
             self._shortest_refused_prompt = min(self._shortest_refused_prompt, len(prompt_ids))

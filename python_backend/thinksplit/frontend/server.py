@@ -17,7 +17,7 @@ import uvloop
 from thinksplit.errors import UnavailableError
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.system import bind, end_with_parent, log_to_terminal
+from thinksplit.system import bind, log_to_terminal, start_python
 
 log = logging.getLogger("thinksplit")
 
@@ -40,7 +40,7 @@ class _Uvicorn(uvicorn.Server):
 def run_frontend(settings: FrontendSettings, supervisor: Supervisor) -> None:
     """Serve until a signal comes. Raises `UnavailableError` if it has to give up."""
     bind(settings.host, settings.port, "--openai-port").close()
-    workers = [_start_worker(settings) for _ in range(settings.workers - 1)]
+    workers = [start_python(__name__, settings) for _ in range(settings.workers - 1)]
 
     def supervise(frontend: Frontend) -> str | None:
         if not frontend.is_draining and any(worker.poll() is not None for worker in workers):
@@ -61,19 +61,6 @@ def run_frontend(settings: FrontendSettings, supervisor: Supervisor) -> None:
             with suppress(subprocess.TimeoutExpired):
                 worker.wait(settings.drain_seconds + 10)
             worker.kill()
-
-
-def _start_worker(settings: FrontendSettings) -> subprocess.Popen[bytes]:
-    worker = subprocess.Popen(
-        [sys.executable, "-c", f"import {__name__} as server; server.work()"],
-        stdin=subprocess.PIPE,  # Unlike arguments, it shows the keys to nobody else.
-        start_new_session=True,
-        preexec_fn=end_with_parent,
-    )
-    assert worker.stdin is not None
-    with worker.stdin:
-        pickle.dump(settings, worker.stdin)
-    return worker
 
 
 def work() -> None:

@@ -7,9 +7,11 @@ import subprocess
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from urllib.parse import quote
 
 import psutil
 
@@ -36,7 +38,7 @@ class TritonProcess:
         self._headers = {KEY_HEADER: key} if key else {}
         self._log = TritonLog(is_verbose)
         self._shared_memory_prefix = f"thinksplit_{uuid.uuid4().hex[:12]}_"
-        self._steps: set[str] = set()
+        self._steps: Counter[str] = Counter()
         self._process = subprocess.Popen(
             [
                 *command.arguments,
@@ -78,16 +80,16 @@ class TritonProcess:
         return None
 
     def has_dead_step(self) -> bool:
-        """Whether one of our steps has lost its process while Triton still lists it as loaded.
+        """Whether one of our steps has lost a process while Triton still lists it as loaded.
 
         The processes of other models in the repository are their own business.
         """
         running = self._running_steps()
-        if gone := self._steps - running:
-            if (index := self.ask("POST", "/v2/repository/index")) is None:
+        for name in self._steps - running:
+            # Unloading and loading anew end processes too.
+            if (expected := self._instances(name)) is None:
                 return False
-            loaded = {each["name"] for each in json.loads(index) if each.get("state") == "READY"}
-            if gone & loaded:
+            if running[name] < expected:
                 return True
         self._steps = running
         return False
@@ -138,16 +140,29 @@ class TritonProcess:
             return psutil.Process(self._process.pid).children(recursive=True)
         return []
 
-    def _running_steps(self) -> set[str]:
-        """Each Python model runs as `triton_python_backend_stub NAME/VERSION/model.py ...`."""
-        names = set()
+    def _running_steps(self) -> Counter[str]:
+        """Each instance runs as `triton_python_backend_stub NAME/VERSION/model.py ...`."""
+        names: dict[int, str] = {}
         for process in self._descendants():
             with suppress(psutil.Error, OSError, IndexError):
                 script = Path(process.cmdline()[1])
-                # NVIDIA's own ensembles have steps of the same names.
-                if script.name == "model.py" and b"thinksplit.steps." in script.read_bytes():
-                    names.add(script.parents[1].name)
-        return names
+                # NVIDIA's own ensembles have steps of the same names, and a fork is no instance.
+                is_ours = script.name == "model.py" and b"thinksplit.steps." in script.read_bytes()
+                if is_ours and process.ppid() not in names:
+                    names[process.pid] = script.parents[1].name
+        return Counter(names.values())
+
+    def _instances(self, model: str) -> int | None:
+        """How many Triton believes to run, or None if it does not answer."""
+        if (index := self.ask("POST", "/v2/repository/index")) is None:
+            return None
+        if not any(
+            each["name"] == model and each.get("state") == "READY" for each in json.loads(index)
+        ):
+            return 0
+        if (config := self.ask("GET", f"/v2/models/{quote(model)}/config")) is None:
+            return None
+        return sum(int(group["count"]) for group in json.loads(config)["instance_group"])
 
     def _read_log(self) -> None:
         assert self._process.stdout is not None

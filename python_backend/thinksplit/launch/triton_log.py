@@ -16,10 +16,11 @@ _LOADED = re.compile(r"successfully loaded '(.+?)'")
 # What Triton says of a machine without a GPU, and of being stopped. This goes by where a line comes
 # from, since an engine that fails for its driver uses the very same words.
 _NOISY_SOURCES = ("pinned_memory_manager.cc", "cuda_memory_manager.cc", "metrics.cc")
-_NOISY_LINES = (
+_NOISY_STARTS = (
     "CudaDriverHelper has not been initialized.",
     "Error: Failed to initialize NVML",
     "Signal (15) received.",
+    "unable to create stream for ",
 )
 _KEPT_LINES = 30
 
@@ -41,7 +42,8 @@ class TritonLog:
         if found := _LOG_LINE.match(line):
             level, source, message = found[1], found[2], _unquoted(found[3])
         is_table = not level and message[:1] in ("", "+", "|")
-        is_routine = level == "I" or is_table or source in _NOISY_SOURCES or message in _NOISY_LINES
+        is_noise = source in _NOISY_SOURCES or message.startswith(_NOISY_STARTS)
+        is_routine = level == "I" or is_table or is_noise
         is_error = level == "E" or (not level and message.startswith("error: "))
         is_kept = is_error and not is_routine and not self.is_serving
 

@@ -37,8 +37,8 @@ def choose_options(
     options = copy.deepcopy(setup.options)
     config = setup.checkpoint.text_config
     wanted = [_guide_backend(setup, release)]
-    if _is_hybrid(config) and is_before_1_3(release):
-        wanted += _for_hybrids()
+    if _is_hybrid(config):
+        wanted += _for_hybrids(release)
     if _is_mla(config) and not _chunks_mla(release, generation := gpu_generation()):
         # The workers would turn it off in silence, and then stall on a longer prompt.
         options.pop("enable_chunked_prefill", None)
@@ -70,10 +70,11 @@ def _guide_backend(setup: EngineSetup, release: Version) -> Choice:
     return Choice(name, "llguidance", "as without one, guides are dropped in silence")
 
 
-def _for_hybrids() -> Iterator[Choice]:
-    reason = "as a hybrid model does not start with it before 1.3; no prefix will be cached"
-    yield Choice("kv_cache_config.enable_block_reuse", False, reason, is_loss=True)
+def _for_hybrids(release: Version) -> Iterator[Choice]:
     yield Choice("max_batch_size", HYBRID_BATCH_SIZE, "as a hybrid model keeps state for each slot")
+    if is_before_1_3(release):  # Later releases turn it off by themselves.
+        reason = "as a hybrid model does not start with it before 1.3; no prefix will be cached"
+        yield Choice("kv_cache_config.enable_block_reuse", False, reason, is_loss=True)
 
 
 def _is_hybrid(config: Mapping[str, Any]) -> bool:

@@ -5,7 +5,7 @@ import logging
 import re
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,9 +50,11 @@ class Load:
         for name, value in FIXED_OPTIONS.items():
             if setup.options.get(name) not in (None, value):
                 raise SetupError(f"the tensorrt_llm engine works only with {name}: {value}")
-        folder, checkpoint = find_folder(setup.model), setup.checkpoint
+        count_gpus(setup.options)
+        model = str(setup.options.get("model") or setup.model)
+        folder, checkpoint = find_folder(model), setup.checkpoint
         config = read_config(folder) or checkpoint.config
-        setup = replace(setup, checkpoint=replace(checkpoint, config=config))
+        setup = replace(setup, model=model, checkpoint=replace(checkpoint, config=config))
         context_length = setup.options.get("max_seq_len") or setup.checkpoint.context_length
         if not context_length:
             raise SetupError(
@@ -79,7 +81,7 @@ class Load:
             import tensorrt_llm
 
             arguments = self.arguments()
-            return mpi.watching_spawn(lambda: tensorrt_llm.LLM(**arguments))
+            return mpi.watching_workers(lambda: tensorrt_llm.LLM(**arguments))
 
     def arguments(self) -> dict[str, Any]:
         from tensorrt_llm.llmapi.llm_args import update_llm_args_with_extra_dict
@@ -91,6 +93,17 @@ class Load:
         }
         # As in trtllm-serve, this builds the nested configs. It changes what it is given.
         return dict(update_llm_args_with_extra_dict(own, copy.deepcopy(self.options)))
+
+
+def count_gpus(options: Mapping[str, Any]) -> int:
+    """There is a worker for each. MPI would answer a size below 1 with a riddle."""
+    count = 1
+    for name in ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size"):
+        size = str(options.get(name, 1))
+        if not size.isdecimal() or int(size) < 1:
+            raise SetupError(f"the engine option {name} must be a whole number from 1, not {size}")
+        count *= int(size)
+    return count
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -28,17 +28,18 @@ _ENVIRONMENT = {
     "PMIX_HOSTNAME": "thinksplit",
 }
 _WORKER_MODULE = "mpi4py.futures.server"
+_SPAWN_REMEDY = (
+    "Open MPI's own message says why, and docs/tensorrt-llm.md lists the usual causes; "
+    "under Slurm or mpirun, put trtllm-llmapi-launch before the command"
+)
+_DEATH_REMEDY = "if it printed no reason, it was probably killed for lack of the host's memory"
+_LAST_WORD_SECONDS = 5
 
 
-class SpawnError(RuntimeError):
-    remedy = (
-        "Open MPI's own message says why, and docs/tensorrt-llm.md lists the usual causes; "
-        "under Slurm or mpirun, put trtllm-llmapi-launch before the command"
-    )
-
-    def __init__(self, cause: BaseException | None) -> None:
-        self.problem = f"MPI cannot start the workers ({cause})"
-        super().__init__(f"{self.problem}: {self.remedy}")
+class WorkerError(RuntimeError):
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem}: {remedy}")
+        self.problem, self.remedy = problem, remedy
 
 
 def prepare_environment() -> None:
@@ -54,11 +55,11 @@ def prepare_environment() -> None:
         sys.executable = str(Path(sys.prefix, "bin", name))
 
 
-def watching_spawn(build: Callable[[], Built]) -> Built:
-    """Return what `build` does, or raise as soon as MPI fails to start the workers.
+def watching_workers(build: Callable[[], Built]) -> Built:
+    """Return what `build` does, or raise a `WorkerError` if its workers do not start, or die.
 
-    That failure only ends a thread of mpi4py's, and `build` would never return. So it runs on a
-    thread that can be left behind.
+    A failed spawn only ends a thread of mpi4py's. In both cases `build` would never return, so it
+    runs on a thread that can be left behind.
     """
     outcome: Future[Built] = Future()
     usual_hook = threading.excepthook
@@ -75,27 +76,38 @@ def watching_spawn(build: Callable[[], Built]) -> Built:
             usual_hook(death)
             return
         with suppress(InvalidStateError):
-            outcome.set_exception(SpawnError(death.exc_value))
+            problem = f"MPI cannot start the workers ({death.exc_value})"
+            outcome.set_exception(WorkerError(problem, _SPAWN_REMEDY))
 
     threading.excepthook = hook
     try:
         threading.Thread(target=run, name="load", daemon=True).start()
+        workers = Workers()
+        while not wait([outcome], 0.5).done:
+            workers.look()
+            # Workers also end when `build` gives up, and its own error says more.
+            if (failure := workers.failure()) and not wait([outcome], _LAST_WORD_SECONDS).done:
+                raise WorkerError(failure, _DEATH_REMEDY)
         return outcome.result()
     finally:
         threading.excepthook = usual_hook
 
 
 class Workers:
-    """The workers that this process has started by now. Those of an outside launcher are not."""
+    """The workers that this process has started. Those of an outside launcher are not watched."""
 
     def __init__(self) -> None:
-        self._processes = []
+        self._processes: set[psutil.Process] = set()
+        self.look()
+
+    def look(self) -> None:
+        """Add the workers that have started since the last look."""
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 # A worker's own forks, such as a compiler's pool, look the same and may end.
                 is_worker = _WORKER_MODULE in process.cmdline()
                 if is_worker and _WORKER_MODULE not in psutil.Process(process.ppid()).cmdline():
-                    self._processes.append(process)
+                    self._processes.add(process)
 
     def failure(self) -> str | None:
         for process in self._processes:

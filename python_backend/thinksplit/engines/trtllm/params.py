@@ -21,7 +21,7 @@ _SAFE_WITH_SPECULATION = ("temperature", "top_p", "top_k", "ignore_eos", "cache_
 _UNDER_SPECULATION = "TensorRT-LLM may ignore it under speculative decoding"
 _IN_OLD_TORCH_SAMPLER = (
     "TensorRT-LLM's default sampler ignores it before release 1.3; "
-    "the engine option sampler_type: TRTLLMSampler applies it"
+    "the engine option sampler_type: TRTLLMSampler applies it, within the limits in docs/engines.md"
 )
 _GUIDE_KEYWORDS = {"regex": "regex", "ebnf_grammar": "grammar"}
 

@@ -1,5 +1,11 @@
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
+from functools import partial
+from typing import Literal
+
+import pydantic.dataclasses
+
+dataclass = partial(pydantic.dataclasses.dataclass, config={"extra": "forbid"})
 
 
 class SamplerType(str, Enum):
@@ -36,17 +42,12 @@ class TorchLlmArgs:
     max_beam_width: int | None = None
     max_num_tokens: int | None = 8192
     enable_chunked_prefill: bool = False
-    guided_decoding_backend: str | None = None
+    guided_decoding_backend: Literal["xgrammar", "llguidance"] | None = None
     num_postprocess_workers: int = 0
     stream_interval: int = 1
     sampler_type: SamplerType = SamplerType.auto
     kv_cache_config: KvCacheConfig = field(default_factory=KvCacheConfig)
     speculative_config: DecodingBaseConfig | None = None
-
-    def __post_init__(self):
-        self.sampler_type = SamplerType(self.sampler_type)
-        if isinstance(self.speculative_config, dict):
-            raise ValueError("speculative_config is not a decoding config")
 
 
 def update_llm_args_with_extra_dict(llm_args, llm_args_dict, extra_llm_api_options=None):

@@ -28,8 +28,8 @@ def load(args):
         raise ValueError(f"Unknown architecture for AutoModelForCausalLM: {architecture}")
     if args.guided_decoding_backend:
         _start_guides(args, architecture, config, Path(args.tokenizer or folder))
-    if not is_1_3() and architecture in ("NemotronHForCausalLM", "Qwen3NextForCausalLM"):
-        is_reused = args.kv_cache_config.enable_block_reuse
+    if architecture.startswith(("NemotronH", "Qwen3Next", "Qwen3_5")):
+        is_reused = args.kv_cache_config.enable_block_reuse and not is_1_3()
         assert not is_reused, "mamba hybrid cache requires block reuse to be disabled"
         if args.max_batch_size > _STATE_SLOTS_THAT_FIT:
             raise MemoryError("CUDA out of memory")
