@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 
 import pytest
 
@@ -116,14 +117,20 @@ class Answers:
 
     def test_its_code_never_serves_ours(self, server):
         assert post(server, model="hybrid_tensorrt_llm").status_code == 404
-        assert complete(server, "hybrid_ensemble@pirate").status_code == 400
+        assert complete(server, "hybrid_ensemble@pirate").status_code == 404
         headers = {"content-type": "application/json"}
         marked = json.dumps(body(model="hybrid_ensemble")).encode("utf-8-sig")
         response = server.http.post("/v1/chat/completions", content=marked, headers=headers)
         assert "not valid JSON" in response.json()["error"]["message"]
 
+    def test_ours_never_answers_for_another_model(self, server):
+        for name in ("ensemble", "missing"):
+            response = server.http.post("/v1/responses", json={"model": name, "input": "Hi"})
+            assert response.status_code == 404
+
     def test_both_kinds_are_listed_without_our_steps(self, server):
         assert listed(server) == {"hybrid": "thinksplit", "ensemble": "Triton Inference Server"}
+        assert "thinksplit serves hybrid" in server.log
         names = ("hybrid", "ensemble", "hybrid_preprocessing")
         assert [server.status(f"/v1/models/{name}") for name in names] == [200, 200, 404]
 
@@ -171,7 +178,8 @@ class Guards:
             return server.http.send(request).status_code
 
         for model in ("hybrid", "another"):
-            assert status(path, model, (BEARER | USER | ADMIN).keys() - needed.keys()) != 401
+            opened = status(path, model, (BEARER | USER | ADMIN).keys() - needed.keys())
+            assert opened in (200, 400, 404, 405, 422)
             for spelling in (path, f"{path}/", f"{path}%0A", path.replace("e", "%65")):
                 for header in needed:
                     assert status(spelling, model, [header]) == 401, (spelling, model, header)
@@ -239,7 +247,7 @@ class Lives:
     def test_sigterm_lets_streams_finish_and_then_ends_the_rest(self, rig, tmp_path):
         flags = ["--tokenizer", write_marked_tokenizer(tmp_path)]
         with rig.serve(
-            write_models(tmp_path), *flags, own_flags=["--drain-timeout", "3"]
+            write_models(tmp_path), *flags, own_flags=["--drain-timeout", "6"]
         ) as server:
             # With no other model in the repository, the flag can only be meant for ours.
             assert chat(server).content == "Marked."
@@ -254,6 +262,21 @@ class Lives:
                 assert post(server).status_code == 503
                 assert ending(short) == "length"
                 assert ending(endless) == "the server is shutting down"
+            server.process.wait(60)
+
+    def test_another_model_s_stream_outlasts_sigterm_and_a_stalled_client_does_not(
+        self, rig, tmp_path
+    ):
+        with (
+            rig.serve(write_models(tmp_path, other="echo")) as server,
+            socket.create_connection(("127.0.0.1", server.port)) as stalled,
+        ):
+            stalled.sendall(b"POST /v1/responses HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+            asked = {"model": "echo", "prompt": "Hi", "stream": True, "max_tokens": 45}
+            with server.http.stream("POST", "/v1/completions", json=asked) as response:
+                server.process.terminate()
+                texts = [each["choices"][0]["text"] for each in sse_data(response.iter_lines())]
+            assert "".join(texts).split() == list(map(str, range(45)))
             server.process.wait(60)
 
     def test_a_hung_engine_turns_its_health_red(self, rig, tmp_path):

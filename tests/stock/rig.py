@@ -57,7 +57,9 @@ class Rig:
 
     def run(self, *flags):
         command = [*self._program, self._main_py, "--host", "127.0.0.1", *map(str, flags)]
-        return subprocess.run(command, capture_output=True, text=True, env=self._environment)
+        return subprocess.run(
+            command, capture_output=True, text=True, env=self._environment, timeout=120
+        )
 
     @contextmanager
     def serve(self, repository, *flags, own_flags=(), **environment):

@@ -30,13 +30,15 @@ def run(args: argparse.Namespace) -> None:
     program = Program(args.main_py, args.flags)
 
     from thinksplit.stock.lifespan import plug_in
+    from thinksplit.stock.switch import Others
     from thinksplit.stock.triton import managed_server
 
     settings = read_settings(program, args.drain_timeout)
+    others = Others(getattr(program.args, "lora_separator", None))
     log_to_terminal(settings.log_level)
     bind(settings.host, settings.port, "--openai-port").close()
     with scratch_folder() as scratch:
         # The steps' processes inherit this, and find thinksplit through it.
         os.environ.update(triton_command(scratch).environment)
         with managed_server() as connect:
-            program.run(lambda app: plug_in(app, settings, connect()))
+            program.run(lambda app: plug_in(app, settings, connect(), others))

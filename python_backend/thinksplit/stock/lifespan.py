@@ -14,12 +14,14 @@ from starlette.middleware import Middleware
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton import Triton
-from thinksplit.stock.switch import Switch
+from thinksplit.stock.switch import Others, Switch
 
 log = logging.getLogger("thinksplit")
 
+_LAST_BYTES_SECONDS = 3
 
-def plug_in(app: Starlette, settings: FrontendSettings, triton: Triton) -> None:
+
+def plug_in(app: Starlette, settings: FrontendSettings, triton: Triton, others: Others) -> None:
     frontend = Frontend(settings, triton)
     its_lifespan = app.router.lifespan_context
 
@@ -29,16 +31,16 @@ def plug_in(app: Starlette, settings: FrontendSettings, triton: Triton) -> None:
             await frontend.models.refresh()
             names = ", ".join(frontend.models.by_name())
             log.info("thinksplit serves %s", names or "no model yet: none of its own is loaded")
-            life = asyncio.create_task(_live(frontend, settings.drain_seconds))
+            life = asyncio.create_task(_live(frontend, settings.drain_seconds, others))
             yield state
             life.cancel()
 
     app.router.lifespan_context = lifespan
-    # The last is the innermost, so each of its own guards covers our routes too.
-    app.user_middleware.append(Middleware(Switch, frontend, settings))
+    # The last is the innermost, so each of NVIDIA's guards covers our routes too.
+    app.user_middleware.append(Middleware(Switch, frontend, settings, others))
 
 
-async def _live(frontend: Frontend, drain_seconds: float) -> None:
+async def _live(frontend: Frontend, drain_seconds: float, others: Others) -> None:
     """Watch the models until a signal comes. End our requests, and only then pass the signal on.
 
     uvicorn would wait for streams that last minutes. NVIDIA's handler then blocks the event loop
@@ -68,3 +70,14 @@ async def _live(frontend: Frontend, drain_seconds: float) -> None:
             signal.signal(number, handler)
     await frontend.triton.close()
     signal.raise_signal(received[0])
+    await _drop_stalled_clients(handlers[signal.SIGTERM], others)
+
+
+async def _drop_stalled_clients(uvicorn_handler: Any, others: Others) -> None:
+    """NVIDIA's uvicorn would wait for ever for a client of ours that neither reads nor sends."""
+    while others.live_requests:
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(_LAST_BYTES_SECONDS)
+    # NVIDIA's code keeps no reference to its server, but the signal handler is a method of it.
+    for connection in list(uvicorn_handler.__self__.server_state.connections):
+        connection.transport.abort()

@@ -1,4 +1,4 @@
-"""NVIDIA's `main.py` as a module. All that we rely on in it is named here, and checked at once."""
+"""NVIDIA's `main.py` as a module. What we rely on in it is named here, and checked at once."""
 
 import argparse
 import importlib.util

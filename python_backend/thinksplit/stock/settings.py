@@ -38,8 +38,11 @@ def read_settings(program: Program, drain_seconds: float) -> FrontendSettings:
     repository = theirs["model_repository"]
     if "://" not in repository and not Path(repository).is_dir():
         raise SetupError(f"--model-repository: {repository} is not a folder")
-    # Its models cannot chat without this flag, and their template would garble our prompts.
-    if args.tokenizer and not _holds_only_ours(Path(repository)):
+    has_others = not _holds_only_ours(Path(repository))
+    if args.chat_template and has_others:
+        log.warning("--chat-template holds for every model, so it replaces thinksplit's own too")
+    # The other models cannot chat without this flag, and their template would garble our prompts.
+    if args.tokenizer and has_others:
         log.info("--tokenizer is for the repository's other models: thinksplit's keep their own")
         args.tokenizer = None
     settings = flags.frontend_settings(args)
@@ -49,10 +52,15 @@ def read_settings(program: Program, drain_seconds: float) -> FrontendSettings:
 
 
 def _holds_only_ours(repository: Path) -> bool:
-    """Our ensembles have the input `split_config`, and our steps a `format_version`."""
+    """Our ensembles have the input `split_config`, and our steps a `format_version`.
+
+    A repository in the cloud shows no models here, and is taken to have others.
+    """
     try:
-        models = [folder for folder in repository.iterdir() if folder.is_dir()]
+        models = [folder for folder in repository.glob("[!.]*") if folder.is_dir()]
         configs = [(folder / "config.pbtxt").read_bytes() for folder in models]
-    except OSError:  # The repository is in the cloud, or a model leaves its config to Triton.
+    except OSError:  # A model leaves its config to Triton.
         return False
-    return all(b'"split_config"' in each or b'"format_version"' in each for each in configs)
+    return bool(configs) and all(
+        b'"split_config"' in each or b'"format_version"' in each for each in configs
+    )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -27,18 +28,29 @@ class _Addressed(msgspec.Struct):
     model: str = ""
 
 
+@dataclass
+class Others:
+    """What we know of the models that NVIDIA's code serves."""
+
+    lora_separator: str | None
+    live_requests: int = 0
+
+
 class Switch:
     """ASGI middleware. `app` is NVIDIA's router."""
 
-    def __init__(self, app: ASGIApp, frontend: Frontend, settings: FrontendSettings) -> None:
-        self._theirs = app
+    def __init__(
+        self, app: ASGIApp, frontend: Frontend, settings: FrontendSettings, others: Others
+    ) -> None:
+        self._router = app
+        self._others = others
         self._ours = frontend.app()
         self._frontend = frontend
         self._models = frontend.models
         self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._theirs
+        app = self._router
         if scope["type"] == "http":
             request = Request(scope, receive)
             try:
@@ -48,8 +60,15 @@ class Switch:
                 app = await refuse(request, error)
         await app(scope, receive, send)
 
+    async def _theirs(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._others.live_requests += 1
+        try:
+            await self._router(scope, receive, send)
+        finally:
+            self._others.live_requests -= 1
+
     def _check_access(self, request: Request) -> None:
-        """Its own check knows neither our paths nor our key. An unknown path is inference."""
+        """NVIDIA's check knows neither our paths nor our key. An unknown path is inference."""
         path = request.scope["path"]
         if path not in _OPEN_PAGES:
             groups = (group for start, group in _GROUPS.items() if path.startswith(start))
@@ -57,10 +76,9 @@ class Switch:
 
     async def _choose(self, request: Request) -> ASGIApp:
         method, path = request.method, request.scope["path"]
-        if method == "POST" and path in _SHARED_APIS:
+        if method == "POST" and path in (*_SHARED_APIS, "/v1/responses"):
             body = await read_body(request, self._settings.max_body_bytes)
-            is_ours = self._models.is_ours(_model_named_in(body))
-            return _with_body(self._ours if is_ours else self._theirs, body)
+            return _with_body(self._server_of(_model_named_in(body), path), body)
         if method == "GET" and path == "/v1/models":
             return await self._list_models(request)
         if found := _MODEL_PATH.fullmatch(path):
@@ -75,6 +93,19 @@ class Switch:
             return self._ours
         return self._ours if path.rstrip("/") in _ONLY_OURS else self._theirs
 
+    def _server_of(self, name: str, path: str) -> ASGIApp:
+        separator = self._others.lora_separator
+        base = name.partition(separator)[0] if separator else name
+        if self._models.is_ours(name) or self._models.is_ours(base):
+            return self._ours
+        if path in _SHARED_APIS:
+            return self._theirs
+        # Our routes would take `ensemble` for our only model, though here it may be another's name.
+        if name:
+            message = f"Unknown model: {name[:200]}. {path} serves only thinksplit's models."
+            raise HttpError(404, message, code="model_not_found")
+        return self._ours
+
     async def _list_models(self, request: Request) -> Response:
         response = await self._ask_theirs(request)
         if response.status_code != 200:
@@ -85,7 +116,7 @@ class Switch:
         return json_response(listing | {"data": ours + theirs})
 
     async def _ask_theirs(self, request: Request) -> Response:
-        """Its whole answer, held back from the client."""
+        """NVIDIA's whole answer, held back from the client."""
         messages: list[Message] = []
 
         async def keep(message: Message) -> None:
@@ -103,7 +134,7 @@ def _model_named_in(body: bytes) -> str:
         return msgspec.json.decode(body, type=_Addressed).model  # This builds no other field.
     except (ValueError, RecursionError):
         pass
-    # Its parser takes more, such as a byte order mark, and would serve our model without the split.
+    # NVIDIA's parser takes more, such as a byte order mark, and would serve ours without the split.
     try:
         fields: Any = json.loads(body)
         return str(fields["model"])

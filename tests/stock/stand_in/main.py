@@ -6,6 +6,7 @@ guards only the paths that it knows. Its signal handler blocks until Triton has 
 
 import argparse
 import asyncio
+import json
 import signal
 import time
 
@@ -13,7 +14,7 @@ import numpy as np
 import tritonserver
 import uvicorn
 from fastapi import FastAPI, HTTPException
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
 
 GUARDED = {
@@ -30,6 +31,7 @@ class Body(BaseModel, extra="forbid"):
     input: str = ""
     messages: list[dict] = []
     max_tokens: int | None = None
+    stream: bool = False
 
 
 class Engine:
@@ -51,10 +53,20 @@ class Engine:
         inputs = {
             "text_input": np.array([[prompt]], object),
             "max_tokens": np.array([[body.max_tokens or self.args.default_max_tokens]], np.int32),
+            "stream": np.array([[body.stream]]),
         }
-        responses = [each async for each in self.server.model(name).async_infer(inputs=inputs)]
-        text = responses[0].outputs["text_output"].memory.raw[4:].decode()
-        return {"choices": [{"text": text, "message": {"content": text}, "finish_reason": "stop"}]}
+        answers = self._answers(self.server.model(name).async_infer(inputs=inputs))
+        if body.stream:
+            return StreamingResponse(f"data: {json.dumps(each)}\n\n" async for each in answers)
+        (answer,) = [each async for each in answers]
+        return answer
+
+    async def _answers(self, responses):
+        async for response in responses:
+            if output := response.outputs.get("text_output"):
+                text = output.memory.raw[4:].decode()
+                choice = {"text": text, "message": {"content": text}, "finish_reason": "stop"}
+                yield {"choices": [choice]}
 
 
 class FastApiFrontend:
@@ -69,6 +81,8 @@ class FastApiFrontend:
 
         @app.post("/v1/embeddings")
         def embed(body: Body):
+            if body.model not in engine.names:
+                raise HTTPException(400, f"Unknown model: {body.model}")
             raise HTTPException(500, "TRT-LLM backend and Python backend do not support embedding")
 
         @app.get("/v1/models")
