@@ -168,6 +168,14 @@ def test_a_worker_that_is_killed_while_it_loads_ends_the_start(image, model, tmp
     assert "a worker of TensorRT-LLM has died" in server.log.splitlines()[-1]
 
 
+def test_under_a_plain_triton_a_worker_that_hangs_ends_the_start(image, model, tmp_path):
+    image.succeed("thinksplit", "init", model, tmp_path)
+    closed = ["--http-address=127.0.0.1", "--allow-grpc=false", "--allow-metrics=false"]
+    command = ["timeout", "-s", "KILL", 100, "tritonserver", f"--model-repository={tmp_path}"]
+    done = image.run(*command, *closed, STAND_IN_HANGS="1", THINKSPLIT_START_TIMEOUT="5")
+    assert done.returncode == 1 and "did not load in 5 seconds" in done.stderr
+
+
 def test_doctor_fails_a_numpy_that_triton_cannot_use(image, tmp_path):
     venv = tmp_path / "venv"
     image.succeed("python3", "-m", "venv", "--without-pip", venv)

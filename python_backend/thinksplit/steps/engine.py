@@ -5,6 +5,7 @@ requests over, so a `stop` is never stuck behind a generation.
 """
 
 import asyncio
+import signal
 import threading
 from concurrent.futures import wait
 
@@ -21,6 +22,8 @@ from thinksplit.steps.inputs import Inputs
 from thinksplit.steps.messages import Chunk, Context, Report
 from thinksplit.steps.planner import Planner
 from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
+
+_EXIT_SECONDS = 3
 
 
 class _Outlet:
@@ -39,14 +42,13 @@ class TritonPythonModel:
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="engine", daemon=True)
         self._thread.start()
-        settings, seconds = backend.read_settings(args), start_timeout()
-        starting = asyncio.run_coroutine_threadsafe(self._start(settings), self._loop)
-        if not wait([starting], min(seconds, threading.TIMEOUT_MAX)).done:
-            raise SetupError(
-                f"{settings.model or settings.tokenizer} did not load in {seconds:g} seconds; "
-                f"if it was only slow, raise {START_TIMEOUT_VARIABLE}"
-            )
-        starting.result()
+        try:
+            self._load(backend.read_settings(args), start_timeout())
+        except Exception:
+            # Triton reports the error only once this process has ended, and at its exit MPI waits
+            # for ever for workers that hang or have died. This alarm ends it all the same.
+            signal.alarm(_EXIT_SECONDS)
+            raise
 
     def is_ready(self) -> bool:
         """Triton asks this in its releases since March 2026."""
@@ -64,6 +66,15 @@ class TritonPythonModel:
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+
+    def _load(self, settings: Settings, seconds: float) -> None:
+        starting = asyncio.run_coroutine_threadsafe(self._start(settings), self._loop)
+        if not wait([starting], min(seconds, threading.TIMEOUT_MAX)).done:
+            raise SetupError(
+                f"{settings.model or settings.tokenizer} did not load in {seconds:g} seconds; "
+                f"if it was only slow, raise {START_TIMEOUT_VARIABLE}"
+            )
+        starting.result()
 
     async def _start(self, settings: Settings) -> None:
         checkpoint, splitter = settings.open_model()
