@@ -123,6 +123,11 @@ def with_markers(name, added=(), special=()) -> Path:
     return _cached(f"{name}+markers", _add_markers, vocabulary(name), tuple(added), tuple(special))
 
 
+def small_qwen3_vocabulary() -> Path:
+    """Qwen3's markers in a vocabulary that loads quickly."""
+    return with_markers("smollm2", added=["<think>", "</think>", "<tool_call>", "</tool_call>"])
+
+
 def template(name) -> str:
     """A vendor's chat template, by its file name in `trl/chat_templates`."""
     return (_templates() / f"{name}.jinja").read_text(encoding="utf-8")

@@ -31,8 +31,7 @@ def scripted_model(folder, scripts=SCRIPTS, source=None, **config):
 
 def reasoning_model(folder, scripts, **config):
     """The same with Qwen3's markers and chat template."""
-    markers = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
-    vocabulary = assets.with_markers("smollm2", added=markers)
+    vocabulary = assets.small_qwen3_vocabulary()
     scripted_model(folder, scripts, vocabulary, vocab_size=49152 + 64, **config)
     (folder / "chat_template.jinja").write_text(assets.template("qwen3"))
     return folder

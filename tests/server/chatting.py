@@ -51,3 +51,8 @@ def open_stream(server, prompt, **fields):
 def sse_data(lines):
     data = [line.removeprefix("data: ") for line in lines if line.startswith("data: ")]
     return [json.loads(each) for each in data if each != "[DONE]"]
+
+
+def ending(response):
+    last = sse_data(response.iter_lines())[-1]
+    return last["error"]["message"] if "error" in last else last["choices"][0]["finish_reason"]

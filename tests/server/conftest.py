@@ -43,9 +43,7 @@ def serve(tmp_path):
         replay = write_replay(tmp_path / "replay.jsonl", lines or recordings.qwen3("<think>\n"))
         template = tmp_path / "template.jinja"
         template.write_text(assets.template("qwen3"))
-        model = assets.with_markers(
-            "smollm2", added=["<think>", "</think>", "<tool_call>", "</tool_call>"]
-        )
+        model = assets.small_qwen3_vocabulary()
         flags = ["--chat-template", template, "--replay", replay, *flags]
         return Server(tmp_path, model, "--served-model-name", "hybrid", *flags, **options)
 

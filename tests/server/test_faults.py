@@ -11,7 +11,7 @@ import httpx
 import openai
 import pytest
 
-from tests.server.chatting import body, chat, open_stream, post, sse_data
+from tests.server.chatting import body, chat, ending, open_stream, post
 from tests.server.recordings import THOUGHT
 from tests.servers import Server, wait_until
 from thinksplit.processes import is_alive
@@ -26,11 +26,6 @@ def process_of(server, name):
 def regions_of(server):
     prefix = process_of(server, "triton").cmdline()[-1].rpartition("=")[2]
     return lambda: list(Path("/dev/shm").glob(f"{prefix}*"))
-
-
-def ending(response):
-    last = sse_data(response.iter_lines())[-1]
-    return last["error"]["message"] if "error" in last else last["choices"][0]["finish_reason"]
 
 
 @pytest.mark.parametrize("victim", ["preprocessing", "tensorrt_llm", "postprocessing", "triton"])

@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from tests.server.chatting import body, chat, open_stream, post, sse_data
+from tests.server.chatting import body, chat, ending, open_stream, post, sse_data
 from tests.server.recordings import THOUGHT, TOOLS
 from tests.servers import free_ports, wait_until
 from tests.stock.rig import write_marked_tokenizer, write_models
@@ -26,11 +26,6 @@ def listed(server):
 
 def complete(server, model, **fields):
     return server.http.post("/v1/completions", json={"model": model, "prompt": "Hi"} | fields)
-
-
-def ending(response):
-    last = sse_data(response.iter_lines())[-1]
-    return last["error"]["message"] if "error" in last else last["choices"][0]["finish_reason"]
 
 
 def logged_finish(server, request_id):

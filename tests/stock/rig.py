@@ -24,7 +24,7 @@ def write_models(folder, *flags, other=None):
     template.write_text(assets.template("qwen3"))
     lines = [{"match": "[marked]", "text": "Marked.<|im_end|>"}, *recordings.qwen3("<think>\n")]
     flags = ["--chat-template", template, "--replay-rate", "100", *flags]
-    add_model(repository, "hybrid", _vocabulary(), lines, *flags)
+    add_model(repository, "hybrid", assets.small_qwen3_vocabulary(), lines, *flags)
     if other:
         shutil.copytree(Path(__file__).parent / "echo", repository / other)
     return repository
@@ -32,14 +32,9 @@ def write_models(folder, *flags, other=None):
 
 def write_marked_tokenizer(folder):
     """A tokenizer with a chat template that makes `hybrid` answer `Marked.`"""
-    tokenizer = shutil.copytree(_vocabulary(), folder / "tokenizer")
+    tokenizer = shutil.copytree(assets.small_qwen3_vocabulary(), folder / "tokenizer")
     (tokenizer / "chat_template.jinja").write_text("[marked] {{ messages[0].content }}")
     return tokenizer
-
-
-def _vocabulary():
-    markers = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
-    return assets.with_markers("smollm2", added=markers)
 
 
 class Rig:

@@ -27,6 +27,17 @@ _EXIT_SECONDS = 20
 """For other callers' requests to end, and then for the engine to shut down."""
 
 
+class SharedMemory:
+    """The regions of one Triton's Python backend. A step that is killed leaves its own behind."""
+
+    def __init__(self) -> None:
+        self.prefix = f"thinksplit_{uuid.uuid4().hex[:12]}_"
+
+    def remove(self) -> None:
+        for region in Path("/dev/shm").glob(f"{self.prefix}*"):
+            region.unlink(missing_ok=True)
+
+
 class TritonProcess:
     def __init__(
         self, command: Command, flags: list[str], is_verbose: bool = False, key: str | None = None
@@ -37,14 +48,14 @@ class TritonProcess:
         self._http_address = local_address(values.get("--http-address", "0.0.0.0"), self._http_port)
         self._headers = {KEY_HEADER: key} if key else {}
         self._log = TritonLog(is_verbose)
-        self._shared_memory_prefix = f"thinksplit_{uuid.uuid4().hex[:12]}_"
+        self._shared_memory = SharedMemory()
         self._steps: Counter[str] = Counter()
         self._process = subprocess.Popen(
             [
                 *command.arguments,
                 *flags,
                 f"--exit-timeout-secs={_EXIT_SECONDS}",
-                f"--backend-config=python,shm-region-prefix-name={self._shared_memory_prefix}",
+                f"--backend-config=python,shm-region-prefix-name={self._shared_memory.prefix}",
             ],
             env=command.environment,
             stdin=subprocess.DEVNULL,
@@ -117,8 +128,7 @@ class TritonProcess:
             self._process.wait()
             end_all(descendants)
             self._reader.join(2)
-            for region in Path("/dev/shm").glob(f"{self._shared_memory_prefix}*"):
-                region.unlink(missing_ok=True)
+            self._shared_memory.remove()
 
     def _is_live(self) -> bool:
         """Triton opens its ports once it has loaded. Its readiness would hang on others' models."""

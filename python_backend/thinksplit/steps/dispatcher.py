@@ -186,9 +186,12 @@ class Dispatcher:
         except RequestError:
             pass
         except Exception as error:
-            log.error("the engine is broken: %s", error)
-            self._break(f"the engine is broken: {error}")
+            self._give_up(f"the engine is broken: {error}")
         self._check_up = None
+
+    def _give_up(self, reason: str) -> None:
+        log.error("%s", reason)
+        self._break(reason)
 
     def _break(self, reason: str) -> None:
         self._broken = reason
@@ -212,8 +215,6 @@ class Dispatcher:
                     self._pacer.request(stream.send)
             self._silent_seconds += _TICK_SECONDS if self._streams else 0
             if self._silent_seconds > (limit := self._settings.stall_timeout) and not self._broken:
-                log.error("the engine hangs: no token for %g seconds", limit)
-                self._break(f"the engine hangs: no token for {limit:g} seconds")
+                self._give_up(f"the engine hangs: no token for {limit:g} seconds")
             if not self._broken and (failure := self._planner.engine_failure()):
-                log.error("the engine is broken: %s", failure)
-                self._break(f"the engine is broken: {failure}")
+                self._give_up(f"the engine is broken: {failure}")

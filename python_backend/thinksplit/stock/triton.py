@@ -3,16 +3,15 @@
 import gc
 import re
 import signal
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import tritonserver
 
 from thinksplit.errors import SetupError, UnavailableError
 from thinksplit.frontend.triton import Triton
+from thinksplit.launch.triton import SharedMemory
 from thinksplit.stock.client import InProcessClient, message_of
 
 _SETUP_ERROR = re.compile(r"SetupError: (.*)")
@@ -22,12 +21,12 @@ _SETUP_ERROR = re.compile(r"SetupError: (.*)")
 def managed_server() -> Iterator[Callable[[], Triton]]:
     """Yields the way to the server that starts in the block. It is stopped however that ends."""
     running: list[Any] = []
-    prefix = f"thinksplit_{uuid.uuid4().hex[:12]}_"
+    shared_memory = SharedMemory()
     start, stop = tritonserver.Server.start, tritonserver.Server.stop
 
     def start_or_explain(server: Any, *_: object, **__: object) -> Any:
         python_backend = server.options.backend_configuration.setdefault("python", {})
-        python_backend["shm-region-prefix-name"] = prefix
+        python_backend["shm-region-prefix-name"] = shared_memory.prefix
         # Triton's own error says only "failed to load all models". Told to go on, it keeps each
         # model's reason. It would then never get ready, so nothing here waits for that.
         server.options.exit_on_error = False
@@ -59,8 +58,7 @@ def managed_server() -> Iterator[Callable[[], Triton]]:
     except tritonserver.TritonError as error:
         raise UnavailableError(f"Triton: {message_of(error)}") from None
     finally:
-        for region in Path("/dev/shm").glob(f"{prefix}*"):  # A killed step leaves its region.
-            region.unlink(missing_ok=True)
+        shared_memory.remove()
 
 
 def _check_loaded(server: Any) -> None:

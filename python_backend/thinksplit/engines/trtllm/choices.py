@@ -1,13 +1,13 @@
 """The options of `LLM` that a checkpoint needs on a release, so that its name is setting enough."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
 from thinksplit.engines.base import EngineSetup
-from thinksplit.engines.trtllm.release import is_before_1_3
+from thinksplit.engines.trtllm.release import gpu_generation, is_before_1_3
 
 HYBRID_BATCH_SIZE = 128
 """A slot's recurrent state takes about 50 MB, so the usual 2,048 slots would fill any GPU."""
@@ -30,9 +30,7 @@ class Choice(NamedTuple):
         return f"{self.name}: {spelled}, {self.reason}"
 
 
-def choose_options(
-    setup: EngineSetup, release: Version, gpu_generation: Callable[[], int]
-) -> tuple[dict[str, Any], list[Choice]]:
+def choose_options(setup: EngineSetup, release: Version) -> tuple[dict[str, Any], list[Choice]]:
     """The operator's options, completed, and the choices that were made for that."""
     options = copy.deepcopy(setup.options)
     config = setup.checkpoint.text_config

@@ -20,7 +20,6 @@ from thinksplit.engines.trtllm.choices import Choice, choose_options
 from thinksplit.engines.trtllm.release import (
     check_loadable,
     check_openai,
-    gpu_generation,
     import_release,
     one_line,
 )
@@ -66,7 +65,7 @@ class Load:
         with _loading(setup.model):
             release = import_release()
             check_loadable(config, setup.options, release)
-            options, choices = choose_options(setup, release, gpu_generation)
+            options, choices = choose_options(setup, release)
         if folder != checkpoint.folder:
             options.setdefault("tokenizer", str(checkpoint.folder))  # Guides are compiled for it.
         return cls(setup, context_length, release, options, choices)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thinksplit.engines.base import Generation
+from thinksplit.engines.base import PENALTIES, Generation
 from thinksplit.engines.guides import schema_of
 from thinksplit.engines.trtllm.executor import Tokens, effective, seed_for
 
@@ -34,7 +34,7 @@ def request_tensors(generation: Generation, tokens: Tokens) -> Tensors:
         word_ends = range(1, len(ending) + 1)
         tensors["stop_words_list"] = np.array([[ending, word_ends]], np.int32)
     for name in sampling.in_use():
-        if name.endswith("_penalty"):
+        if name in PENALTIES:
             tensors[name] = _single(getattr(sampling, name), np.float32)
     if sampling.min_tokens:
         tensors["min_tokens"] = _single(min(sampling.min_tokens, generation.max_tokens), np.int32)
