@@ -15,7 +15,7 @@ from load_tests.script import MODEL, Script
 from load_tests.target import VARIABLE, Target
 from load_tests.traffic import LONG_PROMPT_WORDS
 from thinksplit.checkpoint import Checkpoint
-from thinksplit.launch.flags import number
+from thinksplit.cli.flags import number
 
 _ROOT = Path(__file__).resolve().parents[1]
 _HTTP_USERS = ("ChatUser", "ResponsesUser", "CompletionsUser")

@@ -23,9 +23,9 @@ from load_tests.routes import call_pieces
 from load_tests.target import script, target
 from load_tests.traffic import Ask, Json, asks
 from thinksplit.chat import ChatTemplate, Thinking
-from thinksplit.frontend.triton import KEY_HEADER
-from thinksplit.steps.contract import STOPPED
-from thinksplit.steps.messages import Description
+from thinksplit.frontend.triton_client import KEY_HEADER
+from thinksplit.protocol.messages import Description
+from thinksplit.protocol.tensors import STOPPED
 
 # Otherwise one user that waits for gRPC would block all the others.
 init_gevent()

@@ -17,7 +17,7 @@ from load_tests.memory import MemoryLog
 from load_tests.replay_server import SERVED_NAME, ReplayServer
 from load_tests.script import MODEL, Script
 from thinksplit.checkpoint import Checkpoint
-from thinksplit.launch.flags import number
+from thinksplit.cli.flags import number
 
 _ROUNDS = 10
 _WARM_UP_ROUNDS = 2

@@ -13,17 +13,16 @@ LAYERS = [
     {"textfile", "processes"},
     {"checkpoint", "families"},
     {"splitter", "encoding"},
-    {"engines", "chat", "__init__"},
-    {"steps", "explain"},
-    {"system"},
-    {"frontend"},
+    {"chat", "__init__"},
+    {"protocol"},
+    {"engines"},
+    {"generation", "system"},
+    {"steps", "frontend"},
     {"launch"},
-    {"demo", "doctor", "stock"},
+    {"doctor", "stock"},
     {"cli"},
     {"__main__"},
 ]
-# The frontend runs outside Triton, and takes only the contract from the steps.
-STEPS_FOR_OUTSIDERS = {"contract", "inputs", "messages", "settings", "shapes"}
 SOURCES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
 
 
@@ -44,8 +43,12 @@ def layer_of(part):
 def test_imports_point_inwards(source):
     part = source.partition("/")[0].removesuffix(".py")
     for top, *path in imports_of(source):
-        if top == "triton_python_backend_utils":
-            assert part == "steps" or source == "engines/trtllm/calls.py"  # The relay's.
         if top == "thinksplit" and path[0] != part:
             assert layer_of(path[0]) < layer_of(part), path
-            assert path[0] != "steps" or path[1] in STEPS_FOR_OUTSIDERS, path
+
+
+@pytest.mark.parametrize("source", [each for each in SOURCES if not each.startswith("steps/")])
+def test_only_the_steps_need_triton_to_be_imported(source):
+    statements = ast.parse((PACKAGE / source).read_text("utf-8")).body
+    imports = [ast.unparse(each) for each in statements if isinstance(each, ast.Import)]
+    assert not any("triton_python_backend_utils" in each for each in imports)

@@ -8,6 +8,10 @@ class SetupError(ValueError):
 class RequestError(ValueError):
     """A request that cannot be served as it stands. The message names the field at fault."""
 
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
 
 class ContextLengthError(RequestError):
     """The prompt leaves no room for an answer."""

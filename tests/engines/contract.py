@@ -12,8 +12,9 @@ import jsonschema
 import msgspec
 import pytest
 
-from thinksplit.engines.base import Engine, EngineSetup, Generation, Guide, Output, Sampling
+from thinksplit.engines.base import Engine, EngineSetup, Generation, Output
 from thinksplit.errors import RequestError
+from thinksplit.protocol.sampling import Guide, Sampling
 
 CAPACITY = 2
 GREEDY = Sampling(temperature=0)

@@ -15,7 +15,7 @@ from tests.engines.contract import CAPACITY
 from tests.engines.rigs import DOUBLES, PATIENCE_SECONDS, scripted_model
 from tests.servers import free_ports
 from thinksplit.launch.install import triton_command
-from thinksplit.launch.triton import TritonProcess
+from thinksplit.launch.process import TritonProcess
 
 MAX_SEQ_LEN = 100_000
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from tests.engines.inflight import MAX_SEQ_LEN, write_backend_model
+from thinksplit.cli import attach
 from thinksplit.errors import SetupError
-from thinksplit.launch import attach
 
 STOCK_PREPROCESSING = """\
 name: "preprocessing"

@@ -4,9 +4,9 @@ import pytest
 
 from tests.engines.contract import CAPACITY, CLAUSES
 from tests.engines.rigs import SMALL_MODEL, run, setup_for
-from thinksplit.engines.replay import ReplayEngine
-from thinksplit.engines.tensorrt_llm import TensorRTLLMEngine
-from thinksplit.engines.transformers import TransformersEngine
+from thinksplit.engines.replay.engine import ReplayEngine
+from thinksplit.engines.tensorrt_llm.engine import TensorRTLLMEngine
+from thinksplit.engines.transformers.engine import TransformersEngine
 
 pytestmark = pytest.mark.parametrize("clause", CLAUSES.values(), ids=CLAUSES)
 

@@ -25,7 +25,7 @@ from thinksplit.doctor.rows import Check, Finding, Start
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.launch.serve import TritonOptions
 from thinksplit.processes import is_alive
-from thinksplit.steps.settings import Settings
+from thinksplit.protocol.settings import Settings
 
 START = Start("tensorrt_llm", "", None, FrontendSettings(), TritonOptions())
 CHANGES = [

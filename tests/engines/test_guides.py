@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from thinksplit.engines.base import Guide
-from thinksplit.engines.grammars import grammar_of, source_for_llguidance
+from thinksplit.engines.llguidance import grammar_of, source_for_llguidance
 from thinksplit.errors import RequestError
+from thinksplit.protocol.sampling import Guide
 
 
 def schema(value):

@@ -6,12 +6,13 @@ import json
 import pytest
 
 from tests.engines.rigs import reasoning_model
-from thinksplit.engines.base import Guide
-from thinksplit.engines.tensorrt_llm import TensorRTLLMEngine
+from thinksplit.engines.registry import engine_setup
+from thinksplit.engines.tensorrt_llm.engine import TensorRTLLMEngine
 from thinksplit.errors import RequestError, SetupError
-from thinksplit.steps.messages import Context, SamplingConfig
-from thinksplit.steps.planner import Planner
-from thinksplit.steps.settings import Settings
+from thinksplit.generation.planner import Planner
+from thinksplit.protocol.messages import Context, SamplingConfig
+from thinksplit.protocol.sampling import Guide
+from thinksplit.protocol.settings import Settings
 
 SCRIPTS = {"Cold?": '<think>\nSnow is frozen water, after all.\n</think>\n\n{"cold": true}'}
 PROMPT = "<|im_start|>user\nCold?<|im_end|>\n<|im_start|>assistant\n"
@@ -27,7 +28,7 @@ def ask(double, tmp_path):
         (path := tmp_path / "options.yaml").write_text(options)
         settings = Settings(tokenizer=str(model), engine_options=str(path))
         checkpoint, splitter = settings.open_model()
-        setup = settings.engine_setup(checkpoint, splitter)
+        setup = engine_setup(settings, checkpoint, splitter)
         engine, ignored = TensorRTLLMEngine(setup), []
         try:
             planner = Planner(engine, setup, splitter, 100)

@@ -11,10 +11,11 @@ from tests.server.recordings import TIDE_TIMES, TOOLS
 from tests.servers import write_replay
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.encoding import PromptEncoder
-from thinksplit.engines.base import EngineSetup, Generation, Guide
-from thinksplit.engines.legs import SteeredTurn, Steering
-from thinksplit.engines.replay import ReplayEngine
+from thinksplit.engines.base import EngineSetup, Generation
+from thinksplit.engines.replay.engine import ReplayEngine
 from thinksplit.errors import RequestError
+from thinksplit.generation.steering import SteeredTurn, Steering
+from thinksplit.protocol.sampling import Guide
 from thinksplit.split.options import SplitOptions
 from thinksplit.splitter import Splitter
 

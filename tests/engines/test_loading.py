@@ -8,9 +8,9 @@ import pytest
 
 from tests.engines.contract import FRANCE, SNOW
 from tests.engines.rigs import run, scripted_model, setup_for
-from thinksplit.engines.base import Guide
-from thinksplit.engines.tensorrt_llm import TensorRTLLMEngine
+from thinksplit.engines.tensorrt_llm.engine import TensorRTLLMEngine
 from thinksplit.errors import ContextLengthError, SetupError
+from thinksplit.protocol.sampling import Guide
 
 TEXT = {"vocab_size": 49152, "max_position_embeddings": 100_000}
 

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from tests.servers import wait_until
-from thinksplit.engines.tensorrt_llm import TensorRTLLMEngine
+from thinksplit.engines.tensorrt_llm.engine import TensorRTLLMEngine
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 
 from tests.engines.contract import ENDLESS, FRANCE, JAPAN, SCRIPTS, SKY, STORY
 from tests.engines.rigs import open_checkpoint, run, setup_for
-from thinksplit.engines.base import Guide, Sampling
-from thinksplit.engines.relay import RelayEngine
+from thinksplit.engines.relay.engine import RelayEngine
 from thinksplit.errors import GenerationError, SetupError
+from thinksplit.protocol.sampling import Guide, Sampling
 
 OLD = {"model": "old", "old_input_names": True, "guides": False}
 """This model has no guided decoding, and a context of 24 tokens that the engine is not told of."""

@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 import torch
 
-from thinksplit.engines.base import Generation, Sampling
-from thinksplit.engines.local.sampler import Sampler
+from thinksplit.engines.base import Generation
+from thinksplit.engines.transformers.sampler import Sampler
+from thinksplit.protocol.sampling import Sampling
 
 CHANCES = torch.tensor([0.15, 0.5, 0.05, 0.3])
 ALL = torch.ones(4, dtype=torch.bool)

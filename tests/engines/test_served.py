@@ -10,7 +10,7 @@ from tests.engines import test_attach
 from tests.engines.inflight import journal, write_backend_model
 from tests.engines.rigs import reasoning_model, write_stand_in_ensemble
 from tests.servers import Server, wait_until
-from thinksplit.frontend.answer import IGNORED_FIELDS_HEADER
+from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER
 
 STREAMS = 256
 SCRIPTS = {

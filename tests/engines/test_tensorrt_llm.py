@@ -14,9 +14,9 @@ import pytest
 
 from tests.engines.contract import ENDLESS, FRANCE, GREEDY, SNOW, STORY
 from tests.engines.rigs import open_checkpoint, run, scripted_model, setup_for
-from thinksplit.engines.base import Guide, Sampling
-from thinksplit.engines.tensorrt_llm import UNLISTED_LOGPROB, TensorRTLLMEngine
+from thinksplit.engines.tensorrt_llm.engine import UNLISTED_LOGPROB, TensorRTLLMEngine
 from thinksplit.errors import ContextLengthError, GenerationError, SetupError
+from thinksplit.protocol.sampling import Guide, Sampling
 
 CPP = {"sampler_type": "TRTLLMSampler"}
 SPECULATIVE = {"speculative_config": {"decoding_type": "MTP", "max_draft_len": 3}}

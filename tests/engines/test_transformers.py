@@ -16,11 +16,12 @@ import transformers
 from tests import assets
 from tests.engines.contract import ENDLESS, FRANCE, GREEDY, STORY
 from tests.engines.rigs import SMALL_MODEL, run, setup_for
-from thinksplit.engines.base import Generation, Guide, Sampling
-from thinksplit.engines.local import hardware, loading
-from thinksplit.engines.local.model import Model
-from thinksplit.engines.transformers import TransformersEngine
+from thinksplit.engines.base import Generation
+from thinksplit.engines.transformers import hardware, loading
+from thinksplit.engines.transformers.engine import TransformersEngine
+from thinksplit.engines.transformers.model import Model
 from thinksplit.errors import GenerationError, RequestError, SetupError
+from thinksplit.protocol.sampling import Guide, Sampling
 
 TINY = {
     "vocab_size": 49152 + 64,
@@ -271,7 +272,7 @@ def test_a_bad_option_is_one_line(play, options, message):
 def test_missing_weights_and_a_missing_extra_are_one_line(play, monkeypatch):
     with pytest.raises(SetupError, match=r"^transformers cannot load [^\n]*$"):
         run(TransformersEngine, setup_for(assets.vocabulary("smollm2")), nothing)
-    monkeypatch.delitem(sys.modules, "thinksplit.engines.local.decoding")
+    monkeypatch.delitem(sys.modules, "thinksplit.engines.transformers.decoding")
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(SetupError, match=r"\[transformers\] extra"):
         play(nothing)

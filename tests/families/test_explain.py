@@ -12,7 +12,7 @@ import pytest
 from tests import assets
 from tests.chat.support import TOOLS
 from tests.servers import THINKSPLIT
-from thinksplit import explain
+from thinksplit.cli import explain
 from thinksplit.errors import SetupError
 
 CALL = "<|tool_call_start|>[look_up(word='ant')]<|tool_call_end|>"

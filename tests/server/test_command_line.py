@@ -13,7 +13,7 @@ from tests.servers import Server, run_command, write_replay
 from thinksplit.cli import main
 from thinksplit.errors import SetupError
 from thinksplit.launch import install
-from thinksplit.steps.settings import Settings
+from thinksplit.protocol.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,8 +8,8 @@ from tests.server.chatting import sse_data
 from tests.server.recordings import CALL, THOUGHT
 from thinksplit.frontend.apis.completions import CompletionRequest
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Content, Finish
-from thinksplit.steps.messages import Update
 
 # The client marks the whole route as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")

@@ -7,7 +7,7 @@ import pytest
 from tests.server.chatting import chat
 from tests.servers import Server, run_command
 from thinksplit.cli import main
-from thinksplit.demo import players
+from thinksplit.cli.demo import players
 from thinksplit.errors import SetupError
 
 RECORDINGS = [json.loads(line) for line in players.RECORDINGS.read_text("utf-8").splitlines()]

@@ -7,10 +7,10 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 from tests.server.chatting import chat, user
 from tests.server.recordings import LONG_THOUGHT, THOUGHT, TIDE_TIMES, TOOLS
-from thinksplit.frontend.apis.responses import ResponsesRequest
+from thinksplit.frontend.apis.responses.request import ResponsesRequest
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Content, Finish
-from thinksplit.steps.messages import Update
 
 TIDES = {"type": "function", **TIDE_TIMES}
 HARBOUR = {"type": "namespace", "name": "harbour", "description": "A port", "tools": [TIDES]}

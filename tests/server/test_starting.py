@@ -20,10 +20,10 @@ from tests.server.test_command_line import one_line
 from tests.servers import Server, free_ports, run_command, wait_until
 from thinksplit.errors import SetupError
 from thinksplit.launch.install import Command, triton_command
-from thinksplit.launch.triton import TritonProcess
+from thinksplit.launch.process import TritonProcess
 from thinksplit.launch.triton_log import TritonLog
 from thinksplit.processes import is_alive
-from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, start_timeout
+from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, start_timeout
 
 NEIGHBOUR = """\
 import triton_python_backend_utils as pb_utils

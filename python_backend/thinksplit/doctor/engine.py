@@ -6,10 +6,15 @@ from collections.abc import Callable
 from functools import wraps
 
 from thinksplit.doctor.rows import Check, Finding, Start
-from thinksplit.engines.choice import choose_engine, read_engine_options
-from thinksplit.engines.trtllm import mpi
-from thinksplit.engines.trtllm.loading import Load, count_gpus
-from thinksplit.engines.trtllm.release import check_openai, gpu_generation, import_release, one_line
+from thinksplit.engines.registry import choose_engine, engine_setup, read_engine_options
+from thinksplit.engines.tensorrt_llm import mpi
+from thinksplit.engines.tensorrt_llm.loading import Load, count_gpus
+from thinksplit.engines.tensorrt_llm.release import (
+    check_openai,
+    gpu_generation,
+    import_release,
+    one_line,
+)
 from thinksplit.errors import SetupError
 from thinksplit.launch.repository import check_settings
 
@@ -94,7 +99,7 @@ def _release(start: Start) -> Finding:
 
     if start.model is None:
         return _NO_MODEL
-    load = Load.plan(start.model.engine_setup(*start.model.open_model()))
+    load = Load.plan(engine_setup(start.model, *start.model.open_model()))
     try:
         names.check_options(load.arguments())
     except (TypeError, ValueError) as error:

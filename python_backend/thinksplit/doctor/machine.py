@@ -9,8 +9,8 @@ from pathlib import Path
 from thinksplit.doctor.rows import Check, Finding, Start
 from thinksplit.errors import SetupError
 from thinksplit.launch.install import check_tmp, scratch_folder, triton_command
+from thinksplit.launch.process import TritonProcess
 from thinksplit.launch.serve import triton_flags
-from thinksplit.launch.triton import TritonProcess
 from thinksplit.system import choose_port
 
 OLDEST_DRIVER = 580

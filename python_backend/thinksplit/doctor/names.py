@@ -12,11 +12,12 @@ from typing import Any, get_args
 
 from packaging.version import Version
 
-from thinksplit.engines.base import Generation, Guide, GuideKind, Sampling
-from thinksplit.engines.trtllm.executor import Tokens, effective
-from thinksplit.engines.trtllm.params import Params
-from thinksplit.engines.trtllm.release import is_before_1_3
+from thinksplit.engines.base import Generation
+from thinksplit.engines.tensorrt_llm.executor import Tokens, effective
+from thinksplit.engines.tensorrt_llm.params import Params
+from thinksplit.engines.tensorrt_llm.release import is_before_1_3
 from thinksplit.errors import RequestError
+from thinksplit.protocol.sampling import Guide, GuideKind, Sampling
 
 _OPTIONS = "llmapi.llm_args.TorchLlmArgs"
 _MEMBERS = {

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from thinksplit.engines.choice import read_engine_options, resolve_engine
-from thinksplit.engines.trtllm.loading import count_gpus
-from thinksplit.engines.trtllm.release import one_line
+from thinksplit.engines.registry import read_engine_options, resolve_engine
+from thinksplit.engines.tensorrt_llm.loading import count_gpus
+from thinksplit.engines.tensorrt_llm.release import one_line
 from thinksplit.errors import SetupError
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.launch.serve import TritonOptions
-from thinksplit.steps.settings import Settings
+from thinksplit.protocol.settings import Settings
 
 Result = Literal["ok", "warn", "FAIL", "n/a"]
 

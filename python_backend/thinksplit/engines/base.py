@@ -2,57 +2,11 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
-
-import msgspec
+from typing import Any, NamedTuple, Protocol
 
 from thinksplit.checkpoint import Checkpoint
-
-EngineFinish = Literal["stop", "length"]
-GuideKind = Literal["json_object", "json_schema", "regex", "ebnf_grammar"]
-
-PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
-
-
-class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How to choose tokens. Each default is the neutral value, which every engine honours."""
-
-    temperature: float = 1.0
-    """0 is greedy."""
-    top_p: float = 1.0
-    top_k: int = 0
-    """0 keeps all."""
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    seed: int | None = None
-    logit_bias: dict[int, float] = {}
-    min_tokens: int = 0
-    ignore_eos: bool = False
-    logprobs: int | None = None
-    """How many alternatives to report beside each chosen token; None reports nothing."""
-    cache_salt: str | None = None
-    """A cached prefix is shared only among generations with the same salt."""
-
-    def in_use(self) -> list[str]:
-        """The names of the fields that are not neutral."""
-        neutral = Sampling()
-        return [n for n in self.__struct_fields__ if getattr(self, n) != getattr(neutral, n)]
-
-
-class Guide(msgspec.Struct, frozen=True):
-    """A grammar that binds from the first token. Once it is complete, the generation stops."""
-
-    kind: GuideKind
-    source: str = ""
-    """The schema as JSON text, the pattern or the grammar."""
-
-
-class TokenLogprobs(NamedTuple):
-    logprob: float
-    alternatives: list[tuple[int, float]]
-    """The likeliest token ids with their log-probabilities, best first."""
+from thinksplit.protocol.sampling import Guide, Sampling, TokenLogprobs
+from thinksplit.split.scanner import Ending
 
 
 @dataclass(frozen=True)
@@ -71,7 +25,7 @@ class Output(NamedTuple):
 
     token_ids: Sequence[int]
     """With `stop`, the end token may be the last of them or be left out."""
-    finish_reason: EngineFinish | None = None
+    finish_reason: Ending | None = None
     logprobs: Sequence[TokenLogprobs] = ()
     """One for each token, if they were asked for."""
     cached_tokens: int = 0

@@ -8,8 +8,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from thinksplit.engines.base import Guide
 from thinksplit.errors import RequestError
+from thinksplit.protocol.sampling import Guide
 
 # Compiling blocks the event loop, for a few tenths of a second at these sizes.
 MAX_CHARACTERS = 100_000

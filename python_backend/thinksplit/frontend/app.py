@@ -17,18 +17,18 @@ from starlette.types import ASGIApp
 
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.frontend.access import check_access
-from thinksplit.frontend.answer import IGNORED_FIELDS_HEADER, Answer, json_response
 from thinksplit.frontend.apis.chat import ChatRequest
 from thinksplit.frontend.apis.common import ApiRequest
 from thinksplit.frontend.apis.completions import CompletionRequest
-from thinksplit.frontend.apis.responses import ResponsesRequest
+from thinksplit.frontend.apis.responses.request import ResponsesRequest
 from thinksplit.frontend.body import parse_body, read_body
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.models import Models
 from thinksplit.frontend.openapi import openapi_document
 from thinksplit.frontend.run import Run
+from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, Answer, json_response
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.frontend.triton import Triton, TritonClient
+from thinksplit.frontend.triton_client import Triton, TritonClient
 
 log = logging.getLogger("thinksplit")
 

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from thinksplit.errors import RequestError
 from thinksplit.frontend.errors import HttpError
-from thinksplit.steps.inputs import parse_json_object
+from thinksplit.protocol.json_input import parse_json_object
 
 MAX_MARKS = 1_000_000
 _MARKS = [mark.encode() for mark in ",{[<｜"] + [

@@ -7,8 +7,8 @@ import msgspec
 
 from thinksplit.chat import Prompt
 from thinksplit.errors import RequestError
+from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Finish
-from thinksplit.steps.messages import Update
 
 MAX_REPEATED_BYTES = 64 * 2**20
 """Each choice is a request to Triton, with its own copy of the prompt and the options."""

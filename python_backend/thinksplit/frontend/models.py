@@ -15,9 +15,9 @@ import msgspec
 from thinksplit.chat import ChatTemplate
 from thinksplit.errors import GenerationError, RequestError, SetupError, UnavailableError
 from thinksplit.frontend.errors import HttpError
-from thinksplit.frontend.triton import Triton
-from thinksplit.steps.contract import STEPS
-from thinksplit.steps.messages import Description
+from thinksplit.frontend.triton_client import Triton
+from thinksplit.protocol.messages import Description
+from thinksplit.protocol.tensors import STEPS
 
 if TYPE_CHECKING:
     from thinksplit.frontend.run import Run

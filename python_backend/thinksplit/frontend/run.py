@@ -14,9 +14,9 @@ import msgspec
 from thinksplit.errors import GenerationError, UnavailableError
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.models import ServedModel
-from thinksplit.frontend.triton import Triton, Value
+from thinksplit.frontend.triton_client import Triton, Value
+from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Finish
-from thinksplit.steps.messages import Update
 
 log = logging.getLogger("thinksplit")
 

@@ -9,18 +9,18 @@ from pathlib import Path
 import msgspec
 
 from thinksplit.chat import ChatFormat, ChatTemplate
-from thinksplit.engines.choice import read_engine_options
-from thinksplit.engines.recordings import read_recordings
+from thinksplit.engines.registry import read_engine_options
+from thinksplit.engines.replay.recordings import read_recordings
 from thinksplit.errors import SetupError
 from thinksplit.families import BUILT_IN
-from thinksplit.steps import contract
-from thinksplit.steps.contract import Tensor
-from thinksplit.steps.settings import Settings
+from thinksplit.protocol import tensors
+from thinksplit.protocol.settings import Settings
+from thinksplit.protocol.tensors import Tensor
 
 _STEPS = {
-    "preprocessing": (contract.ENSEMBLE_INPUTS, (contract.CONTEXT, contract.INPUT_IDS)),
-    "tensorrt_llm": (contract.ENGINE_INPUTS, contract.ENGINE_OUTPUTS),
-    "postprocessing": ((contract.CHUNK,), contract.ENSEMBLE_OUTPUTS),
+    "preprocessing": (tensors.ENSEMBLE_INPUTS, (tensors.CONTEXT, tensors.INPUT_IDS)),
+    "tensorrt_llm": (tensors.ENGINE_INPUTS, tensors.ENGINE_OUTPUTS),
+    "postprocessing": ((tensors.CHUNK,), tensors.ENSEMBLE_OUTPUTS),
 }
 _MODULES = {"tensorrt_llm": "engine"}
 _COPIES = {
@@ -133,20 +133,20 @@ def _ensemble_config(names: Mapping[str, str]) -> str:
         'platform: "ensemble"',
         "max_batch_size: 1",
         "",
-        *_declare(contract.ENSEMBLE_INPUTS, contract.ENSEMBLE_OUTPUTS),
+        *_declare(tensors.ENSEMBLE_INPUTS, tensors.ENSEMBLE_OUTPUTS),
         "",
         "ensemble_scheduling {",
     ]
     flow = [
-        contract.ENSEMBLE_INPUTS,
-        (contract.CONTEXT, contract.INPUT_IDS),
-        (contract.CHUNK,),
-        contract.ENSEMBLE_OUTPUTS,
+        tensors.ENSEMBLE_INPUTS,
+        (tensors.CONTEXT, tensors.INPUT_IDS),
+        (tensors.CHUNK,),
+        tensors.ENSEMBLE_OUTPUTS,
     ]
     for step, inputs, outputs in zip(_STEPS, flow, flow[1:], strict=False):
         lines += ["  step {", f'    model_name: "{names[step]}"', "    model_version: -1"]
-        for side, tensors in (("input", inputs), ("output", outputs)):
-            lines += [f'    {side}_map {{ key: "{t.name}" value: "{t.name}" }}' for t in tensors]
+        for side, mapped in (("input", inputs), ("output", outputs)):
+            lines += [f'    {side}_map {{ key: "{t.name}" value: "{t.name}" }}' for t in mapped]
         lines.append("  }")
     return "\n".join([*lines, "}", ""])
 

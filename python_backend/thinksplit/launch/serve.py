@@ -12,16 +12,16 @@ from pathlib import Path
 
 import msgspec
 
-from thinksplit.engines.choice import choose_engine
+from thinksplit.engines.registry import choose_engine
 from thinksplit.errors import SetupError
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.server import run_frontend
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.frontend.triton import KEY_HEADER
+from thinksplit.frontend.triton_client import KEY_HEADER
 from thinksplit.launch.install import scratch_folder, triton_command
+from thinksplit.launch.process import TritonProcess
 from thinksplit.launch.repository import check_settings, write_repository
-from thinksplit.launch.triton import TritonProcess
-from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
+from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.system import bind, choose_port, local_address
 
 log = logging.getLogger("thinksplit")

@@ -1,7 +1,7 @@
 """What a request may say about its split, checked once so that the machine can trust it."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -9,12 +9,22 @@ MAX_TOOLS = 512
 MAX_STOP_STRINGS = 64
 MAX_STOP_LENGTH = 1024
 
+ReasoningFormat = Literal["separate", "inline", "hidden", "raw"]
+UnclosedReasoning = Literal["reasoning", "content"]
+StartState = Literal["auto", "reasoning", "content"]
+
 _CHOICES: dict[str, tuple[object, ...]] = {
     "parallel_tool_calls": (True, False),
-    "reasoning_format": ("separate", "inline", "hidden", "raw"),
-    "unclosed_reasoning": ("reasoning", "content"),
-    "start_state": ("auto", "reasoning", "content"),
+    "reasoning_format": get_args(ReasoningFormat),
+    "unclosed_reasoning": get_args(UnclosedReasoning),
+    "start_state": get_args(StartState),
 }
+
+
+class OptionError(ValueError):
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__(message)
+        self.option = option
 
 
 class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -24,9 +34,9 @@ class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     tool_choice: Literal["auto", "none", "required"] | dict[str, Any] = "auto"
     parallel_tool_calls: bool = True
     stop: tuple[str, ...] = ()
-    reasoning_format: Literal["separate", "inline", "hidden", "raw"] = "separate"
-    unclosed_reasoning: Literal["reasoning", "content"] = "reasoning"
-    start_state: Literal["auto", "reasoning", "content"] = "auto"
+    reasoning_format: ReasoningFormat = "separate"
+    unclosed_reasoning: UnclosedReasoning = "reasoning"
+    start_state: StartState = "auto"
 
     @classmethod
     def parse(cls, mapping: Mapping[str, Any]) -> "SplitOptions":
@@ -36,17 +46,16 @@ class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         for name in mapping:
             if name not in cls.__struct_fields__:
                 known = ", ".join(cls.__struct_fields__)
-                raise ValueError(f"unknown option {name!r}; the options are {known}")
+                raise OptionError(name, f"unknown option {name!r}; the options are {known}")
         given = {name: value for name, value in mapping.items() if value is not None}
-        for name in _CHOICES.keys() & given.keys():
-            _check_choice(name, given[name])
-        if "tools" in given:
-            given["tools"] = _parse_tools(given["tools"])
-        if "tool_choice" in given:
-            _check_tool_choice(given["tool_choice"], given.get("tools", ()))
-        if "stop" in given:
-            given["stop"] = _parse_stop(given["stop"])
-        return cls(**given)
+        parsed: dict[str, Any] = {}
+        for name in cls.__struct_fields__:
+            if name in given:
+                try:
+                    parsed[name] = _parse(name, given[name], parsed.get("tools", ()))
+                except ValueError as error:
+                    raise OptionError(name, str(error)) from None
+        return cls(**parsed)
 
     @property
     def forced_tools(self) -> list[dict[str, Any]]:
@@ -56,6 +65,18 @@ class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
             name = _function_name(self.tool_choice)
             return [function for function in functions if function["name"] == name][:1]
         return functions if self.tool_choice == "required" else []
+
+
+def _parse(name: str, value: object, tools: tuple[dict[str, Any], ...]) -> object:
+    if name == "tools":
+        return _parse_tools(value)
+    if name == "stop":
+        return _parse_stop(value)
+    if name == "tool_choice":
+        _check_tool_choice(value, tools)
+    else:
+        _check_choice(name, value)
+    return value
 
 
 def _check_choice(name: str, value: object) -> None:

@@ -17,9 +17,9 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
-from thinksplit.steps.contract import error_text
-from thinksplit.steps.messages import Report
-from thinksplit.steps.settings import Settings
+from thinksplit.protocol.messages import Report
+from thinksplit.protocol.settings import Settings
+from thinksplit.protocol.tensors import error_text
 
 Request = Any
 Sender = Any

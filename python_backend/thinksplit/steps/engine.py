@@ -13,15 +13,15 @@ import msgspec
 import numpy as np
 import uvloop
 
-from thinksplit.engines.choice import build_engine
+from thinksplit.engines.registry import build_engine, engine_setup
 from thinksplit.errors import RequestError, SetupError
+from thinksplit.generation.planner import Planner
+from thinksplit.generation.scheduler import Dispatcher
+from thinksplit.protocol.messages import Chunk, Context, Report
+from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
-from thinksplit.steps.dispatcher import Dispatcher
 from thinksplit.steps.inputs import Inputs
-from thinksplit.steps.messages import Chunk, Context, Report
-from thinksplit.steps.planner import Planner
-from thinksplit.steps.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 
 _EXIT_SECONDS = 3
 
@@ -79,7 +79,7 @@ class TritonPythonModel:
     async def _start(self, settings: Settings) -> None:
         checkpoint, splitter = settings.open_model()
         backend.log_to_triton()
-        setup = settings.engine_setup(checkpoint, splitter)
+        setup = engine_setup(settings, checkpoint, splitter)
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
         self._dispatcher = Dispatcher(planner, settings)

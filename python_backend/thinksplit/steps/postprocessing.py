@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from thinksplit.errors import GenerationError, UnavailableError
+from thinksplit.protocol.messages import LEASE_SECONDS, Chunk, Report
+from thinksplit.protocol.tensors import error_from_text
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender, log
-from thinksplit.steps.contract import error_from_text
-from thinksplit.steps.ledger import Ledger
-from thinksplit.steps.messages import LEASE_SECONDS, Chunk, Report
-from thinksplit.steps.reply import Reply
+from thinksplit.steps.metrics import Ledger
+from thinksplit.steps.stream_state import Reply
 
 _REPORT_SECONDS = 0.25
 _ABANDONED_SECONDS = 2 * LEASE_SECONDS

@@ -10,10 +10,10 @@ import numpy as np
 from thinksplit.chat import ChatFormat
 from thinksplit.encoding import PromptEncoder
 from thinksplit.errors import ContextLengthError, RequestError
+from thinksplit.protocol.messages import Context, Description, Report
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Array, Request, Sender
 from thinksplit.steps.inputs import Inputs, sampling_config, split_options
-from thinksplit.steps.messages import Context, Description, Report
 
 _LONG_PROMPT_BYTES = 8192
 """Longer prompts are tokenized aside, so that short ones never queue behind them."""

@@ -9,8 +9,8 @@ import numpy as np
 import tritonserver
 
 from thinksplit.errors import UnavailableError
-from thinksplit.frontend.triton import Triton, Value, refusal
-from thinksplit.steps.contract import error_from_text
+from thinksplit.frontend.triton_client import Triton, Value, refusal
+from thinksplit.protocol.tensors import error_from_text
 
 Outbox = asyncio.Queue[bytes | Exception | None]
 """A request's outputs, then its error if it failed, then `None`."""

@@ -13,7 +13,7 @@ from starlette.middleware import Middleware
 
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.frontend.triton import Triton
+from thinksplit.frontend.triton_client import Triton
 from thinksplit.stock.switch import Others, Switch
 
 log = logging.getLogger("thinksplit")

@@ -11,10 +11,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thinksplit.frontend.access import check_access
-from thinksplit.frontend.answer import json_response
 from thinksplit.frontend.app import Frontend, refuse
 from thinksplit.frontend.body import read_body
 from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.run_response import json_response
 from thinksplit.frontend.settings import FrontendSettings
 
 _SHARED_APIS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings")

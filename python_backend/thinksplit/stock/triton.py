@@ -10,8 +10,8 @@ from typing import Any
 import tritonserver
 
 from thinksplit.errors import SetupError, UnavailableError
-from thinksplit.frontend.triton import Triton
-from thinksplit.launch.triton import SharedMemory
+from thinksplit.frontend.triton_client import Triton
+from thinksplit.launch.process import SharedMemory
 from thinksplit.stock.client import InProcessClient, message_of
 
 _SETUP_ERROR = re.compile(r"SetupError: (.*)")

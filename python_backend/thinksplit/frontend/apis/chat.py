@@ -22,9 +22,9 @@ from thinksplit.frontend.apis.fields import (
 )
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.protocol.messages import Update
+from thinksplit.protocol.openai_shapes import call_delta, whole_calls
 from thinksplit.split.events import Content, Finish, Reasoning, collect
-from thinksplit.steps.messages import Update
-from thinksplit.steps.shapes import call_delta, whole_calls
 
 
 class CalledFunction(Fields):

@@ -10,8 +10,8 @@ from pydantic import Field
 from thinksplit.frontend.apis.fields import Fields, Json, guide_of
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Usage, data_line
+from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Finish
-from thinksplit.steps.messages import Update
 
 _DONE = b"data: [DONE]\n\n"
 

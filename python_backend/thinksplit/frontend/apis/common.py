@@ -11,7 +11,8 @@ from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.fields import Fields, Json, Many, first_given, without_nulls
 from thinksplit.frontend.job import Job, Writer
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.steps.inputs import MAX_CONFIG_BYTES, split_options
+from thinksplit.protocol.json_input import MAX_CONFIG_BYTES
+from thinksplit.protocol.options import check_split
 
 MAX_CHOICES = 128
 MAX_MESSAGES = 4096
@@ -151,7 +152,7 @@ class ConversationRequest(ApiRequest):
             }
         )
         # Preprocessing checks these too, but a template needs sound tools first.
-        split_options(split)
+        check_split(split)
         if len(json.dumps(tools, ensure_ascii=False)) > MAX_CONFIG_BYTES:
             raise RequestError(f"tools are over the limit of {MAX_CONFIG_BYTES} bytes")
         prompt = self._render(template, settings, messages, tools or None, rendering)

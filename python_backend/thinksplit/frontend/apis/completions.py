@@ -12,8 +12,8 @@ from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
 from thinksplit.frontend.apis.fields import Json, Many
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Content, Finish
-from thinksplit.steps.messages import Update
 
 
 class CompletionRequest(ApiRequest):

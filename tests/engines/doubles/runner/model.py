@@ -11,7 +11,7 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 import uvloop
 
-from thinksplit.engines.relay import RelayEngine
+from thinksplit.engines.relay.engine import RelayEngine
 
 
 class TritonPythonModel:

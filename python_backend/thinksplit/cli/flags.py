@@ -1,0 +1,260 @@
+"""The flags that the commands share, and the settings that they stand for."""
+
+import argparse
+import json
+import logging
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from thinksplit.chat import EFFORTS, Thinking
+from thinksplit.checkpoint import Checkpoint
+from thinksplit.engines.registry import ENGINES
+from thinksplit.errors import SetupError
+from thinksplit.frontend.settings import API_GROUPS, FrontendSettings
+from thinksplit.launch.repository import check_template
+from thinksplit.protocol.settings import Settings
+from thinksplit.textfile import read_text
+
+log = logging.getLogger("thinksplit")
+
+ENGINE_FLAGS = (
+    "family",
+    "served_name",
+    "engine",
+    "engine_options",
+    "replay",
+    "replay_rate",
+    "trust_remote_code",
+    "max_live_requests",
+    "max_message_rate",
+    "stall_timeout",
+)
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """What is stored in a model repository."""
+    add = parser.add_argument_group("the model").add_argument
+    add("--engine", choices=ENGINES, help="default: tensorrt_llm if installed, else transformers")
+    add(
+        "--engine-options",
+        "--extra_llm_api_options",
+        metavar="FILE",
+        help="the engine's options as YAML; for TensorRT-LLM, any argument of LLM(...)",
+    )
+    add("--family", metavar="NAME|FILE", help="the output format (default: detected)")
+    add("--served-model-name", dest="served_name", metavar="NAME", help="default: MODEL")
+    add("--replay", metavar="FILE", help="the recordings for --engine replay")
+    add("--replay-rate", type=number(float, 0), metavar="N", help="tokens a second per stream")
+    add("--trust-remote-code", action="store_true", help="let the engine run the model's code")
+    add("--max-live-requests", type=number(int, 1), metavar="N", help="refuse more (2048)")
+    add(
+        "--max-message-rate",
+        type=number(float, 1),
+        metavar="N",
+        help="chunks a second over all streams, beyond which tokens are merged (by the cores)",
+    )
+    add(
+        "--stall-timeout",
+        type=number(float, 0.1),
+        metavar="SECONDS",
+        help="an engine that makes no token for this long counts as hung (300)",
+    )
+
+
+def add_default_flags(parser: argparse.ArgumentParser) -> None:
+    """What a repository can store, and a frontend can override."""
+    add = parser.add_argument_group("defaults for requests").add_argument
+    add("--tokenizer", metavar="NAME|FOLDER", help="where the tokenizer and chat template are")
+    add("--chat-template", metavar="FILE", help="a Jinja template in place of the model's")
+    add("--default-max-tokens", type=number(int, 1), metavar="N", help="default: 16384")
+    add("--reasoning-format", choices=("separate", "inline", "hidden", "raw"))
+    add("--unclosed-reasoning", choices=("reasoning", "content"))
+    add("--start-state", choices=("auto", "reasoning", "content"))
+    add("--thinking-budget", type=number(int, 0), metavar="N", help="most reasoning tokens")
+
+
+def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the frontend").add_argument
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--openai-port", type=port, default=9000, metavar="PORT", help="default: %(default)s")
+    add("--workers", type=number(int, 1), default=1, metavar="N", help="processes (1)")
+    add(
+        "--reasoning-field", choices=("reasoning_content", "reasoning"), default="reasoning_content"
+    )
+    add("--thinking", choices=("on", "off", *EFFORTS), help="default: as the template has it")
+    add("--default-chat-template-kwargs", type=_json_object, default={}, metavar="JSON")
+    add(
+        "--allow-control-tokens",
+        action="store_true",
+        help="encode role and turn tokens in users' text as such, not as text",
+    )
+    add("--api-key", action="append", metavar="KEY", help="repeatable; or THINKSPLIT_API_KEY")
+    add("--triton-key", metavar="KEY", help="for Triton's own ports; or THINKSPLIT_TRITON_KEY")
+    add(
+        "--openai-restricted-api",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("GROUPS", "HEADER", "VALUE"),
+        help=f"demand a header for some of: {', '.join(API_GROUPS)}",
+    )
+    add(
+        "--allow-origin",
+        action="append",
+        metavar="ORIGIN",
+        help="a web page that may call the API; repeatable (http://localhost)",
+    )
+    add("--http-max-input-size", type=number(int, 1), default=64 * 2**20, metavar="BYTES")
+    add(
+        "--drain-timeout",
+        type=number(float, 0),
+        default=60,
+        metavar="SECONDS",
+        help="how long live requests may go on after SIGTERM (%(default)s)",
+    )
+    add(
+        "--keep-alive-interval",
+        type=number(float, 0.01),
+        default=15,
+        metavar="SECONDS",
+        help="the longest silence of a stream (%(default)s)",
+    )
+    add(
+        "--uvicorn-log-level",
+        choices=("trace", "debug", "info", "warning", "error", "critical"),
+        default="info",
+    )
+    add = parser.add_argument_group("flags of Triton's stock frontend").add_argument
+    add("--backend", choices=("tensorrtllm", "vllm"), help="only tensorrtllm")
+    add("--tool-call-parser", choices=("llama3", "mistral"), help="the same as --family")
+    add("--max-tool-call-parse-bytes", metavar="N", help="has no effect")
+    add("--lora-separator", metavar="TEXT", help="LoRA is not supported")
+
+
+def check_stock_flags(args: argparse.Namespace) -> None:
+    if args.lora_separator is not None:
+        raise SetupError("--lora-separator does not apply: LoRA is not supported")
+    if args.backend == "vllm":
+        raise SetupError("--backend vllm does not apply: choose an engine with --engine")
+    if args.max_tool_call_parse_bytes is not None:
+        log.warning("--max-tool-call-parse-bytes does not apply: calls of any size are streamed")
+    if args.tool_call_parser and getattr(args, "model", None):
+        args.family = args.family or args.tool_call_parser
+    elif args.tool_call_parser:
+        log.warning("--tool-call-parser does not apply: the model repository sets the family")
+
+
+def engine_name(args: argparse.Namespace) -> str:
+    return args.engine or ("replay" if args.replay else "auto")
+
+
+def model_settings(args: argparse.Namespace) -> Settings:
+    names = (*ENGINE_FLAGS, "model", "chat_template", "default_max_tokens")
+    implied = {
+        "tokenizer": args.tokenizer or args.model,
+        "served_name": args.model,
+        "engine": engine_name(args),
+        "split_defaults": _split_defaults(args),
+        "sampling_defaults": _given(thinking_token_budget=args.thinking_budget),
+    }
+    return Settings.checked(implied | _given(**{name: getattr(args, name) for name in names}))
+
+
+def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
+    """All but the way to Triton."""
+    keys = args.api_key or list(filter(None, [os.environ.get("THINKSPLIT_API_KEY")]))
+    if not all(keys):
+        raise SetupError("--api-key is empty")
+    is_switch = args.thinking in ("on", "off")
+    settings = FrontendSettings(
+        host=args.host,
+        port=args.openai_port,
+        workers=args.workers,
+        log_level=args.uvicorn_log_level,
+        drain_seconds=args.drain_timeout,
+        keep_alive_seconds=args.keep_alive_interval,
+        max_body_bytes=args.http_max_input_size,
+        origins=tuple(args.allow_origin or FrontendSettings.origins),
+        api_keys=tuple(keys),
+        triton_key=args.triton_key or os.environ.get("THINKSPLIT_TRITON_KEY") or None,
+        restricted=_restrictions(args.openai_restricted_api),
+        reasoning_field=args.reasoning_field,
+        thinking=Thinking(args.thinking == "on") if is_switch else Thinking(None, args.thinking),
+        template_kwargs=args.default_chat_template_kwargs,
+        protect_text=not args.allow_control_tokens,
+    )
+    if getattr(args, "model", None):  # The defaults go into the repository that is written.
+        return settings
+    return replace(
+        settings,
+        split_defaults=_split_defaults(args),
+        sampling_defaults=_given(
+            thinking_token_budget=args.thinking_budget, max_tokens=args.default_max_tokens
+        ),
+        chat_template=_chat_template(args),
+    )
+
+
+def number(kind: Callable[[str], float], least: float, most: float = math.inf) -> Any:
+    def parse(text: str) -> float:
+        try:
+            if least <= (value := kind(text)) <= most and math.isfinite(value):
+                return value
+        except ValueError:
+            pass
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        whole = "whole " * (kind is int)
+        raise argparse.ArgumentTypeError(f"expected a {whole}number, {bounds}, not {text!r}")
+
+    return parse
+
+
+port = number(int, 1, 65535)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a JSON object, not {text!r}")
+
+
+def _given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _split_defaults(args: argparse.Namespace) -> dict[str, Any]:
+    names = ("reasoning_format", "unclosed_reasoning", "start_state")
+    return _given(**{name: getattr(args, name) for name in names})
+
+
+def _chat_template(args: argparse.Namespace) -> str | None:
+    if args.chat_template:
+        template: str | None = read_text(args.chat_template)
+    elif not args.tokenizer:
+        return None
+    elif not (template := Checkpoint.open(args.tokenizer).chat_template):
+        raise SetupError(f"--tokenizer {args.tokenizer} has no chat template; give --chat-template")
+    check_template(template, args.chat_template or args.tokenizer)
+    return template
+
+
+def _restrictions(given: list[list[str]]) -> dict[str, tuple[str, str]]:
+    restricted: dict[str, tuple[str, str]] = {}
+    for groups, header, value in given:
+        if not header.isascii() or not header or not value:
+            raise SetupError("--openai-restricted-api needs a header's name in ASCII, and a value")
+        for group in groups.split(","):
+            if group not in API_GROUPS:
+                raise SetupError(f"Unknown API '{group}'. Available APIs: {list(API_GROUPS)}")
+            if group in restricted:
+                raise SetupError(
+                    f"restricted api '{group}' can not be specified in multiple config groups"
+                )
+            restricted[group] = (header, value)
+    return restricted

@@ -1,0 +1,60 @@
+"""Guides for llguidance."""
+
+import json
+from functools import lru_cache
+
+from llguidance import LLMatcher
+from llguidance.gbnf_to_lark import gbnf_to_lark
+
+from thinksplit.engines.guides import check_guide, schema_of, subschemas, unusable
+from thinksplit.protocol.sampling import Guide
+
+# Given free whitespace, a small model pads until it runs out of tokens. The separators are
+# patterns to newer releases of llguidance and plain text to older ones; these read the same.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_LONGEST_REASON = 300
+
+
+@lru_cache(maxsize=64)
+def grammar_of(guide: Guide) -> str:
+    """What an `LLMatcher` takes, or a `RequestError` that says what is wrong with the guide."""
+    check_guide(guide)
+    try:
+        if guide.kind == "regex":
+            grammar = LLMatcher.grammar_from_regex(guide.source)
+        elif guide.kind == "ebnf_grammar":
+            grammar = LLMatcher.grammar_from_lark(source_for_llguidance(guide))
+        else:
+            grammar = LLMatcher.grammar_from_json_schema(source_for_llguidance(guide))
+        problem = LLMatcher.validate_grammar(grammar)
+    except Exception as error:  # The EBNF reader raises nothing more specific.
+        problem = str(error) or type(error).__name__
+    if problem:
+        raise unusable(guide, brief(problem))
+    return grammar
+
+
+def source_for_llguidance(guide: Guide) -> str:
+    """The pattern as it is, the grammar in Lark's notation, or the schema with its layout."""
+    if guide.kind == "regex":
+        return guide.source
+    if guide.kind == "ebnf_grammar":
+        return gbnf_to_lark(guide.source)
+    schema = json.loads(schema_of(guide))
+    for part in subschemas(schema):
+        # In JSON Schema a format is only an annotation, but llguidance fails on one that it does
+        # not know. The release that TensorRT-LLM pins does not even know `uri`.
+        if isinstance(part.get("format"), str) and not _knows_format(part["format"]):
+            del part["format"]
+    return json.dumps(schema | {"x-guidance": _LAYOUT})
+
+
+@lru_cache(maxsize=256)
+def _knows_format(name: str) -> bool:
+    grammar = LLMatcher.grammar_from_json_schema(json.dumps({"type": "string", "format": name}))
+    return not LLMatcher.validate_grammar(grammar)
+
+
+def brief(problem: str) -> str:
+    """llguidance follows its message with a listing of the grammar and the parser's state."""
+    return problem.strip().partition("\n")[0].rstrip(":")[:_LONGEST_REASON]

@@ -1,1 +1,0 @@
-"""The parts of the `transformers` engine. Most of them import PyTorch."""

@@ -1,0 +1,1 @@
+"""The engine that relays to a model of the C++ `tensorrtllm` backend."""

@@ -1,0 +1,132 @@
+"""The `replay` engine: plays recorded generations at a set rate, with no model and no GPU."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from itertools import cycle, islice
+from typing import Annotated, Any
+
+import msgspec
+
+from thinksplit.encoding import PromptEncoder
+from thinksplit.engines.base import EngineSetup, Generation, Output
+from thinksplit.engines.options import read_options
+from thinksplit.engines.replay.recordings import Recording, read_recordings
+from thinksplit.engines.replay.resuming import Resumer
+from thinksplit.errors import GenerationError, RequestError
+from thinksplit.protocol.sampling import PENALTIES, Guide, Sampling
+from thinksplit.splitter import Splitter
+
+_CONTEXT_LENGTH = 262_144
+"""For a tokenizer that comes without its model's config."""
+_LONG_PROMPT_TOKENS = 4096
+_TUNING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed", *PENALTIES)
+
+
+class _Options(msgspec.Struct):
+    file: Any
+    rate: float | None = None
+    context_length: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | None = None
+
+
+class _Clock:
+    """Steps all streams together, as a GPU's batch does, with one timer for all of them."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def step(self) -> int:
+        return int(time.monotonic() * self._rate)
+
+    def next_step(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+        if not self._waiting:
+            # Timers count whole milliseconds, and one that fires early finds no token due.
+            delay = (self.step() + 1) / self._rate - time.monotonic() + 0.001
+            loop.call_later(delay, self._strike)
+        self._waiting.append(waiter := loop.create_future())
+        return waiter
+
+    def _strike(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for waiter in waiting:
+            if not waiter.cancelled():
+                waiter.set_result(None)
+
+
+class ReplayEngine:
+    def __init__(self, setup: EngineSetup, splitter: Splitter | None = None) -> None:
+        options = read_options("replay", _Options, setup.options)
+        length = options.context_length or setup.checkpoint.context_length
+        self.context_length = length or _CONTEXT_LENGTH
+        self._tokenizer = setup.checkpoint.tokenizer
+        encoder = PromptEncoder(setup.checkpoint)
+        self._resumer = Resumer(splitter or Splitter(setup.checkpoint), encoder)
+        self._recordings = [
+            (
+                each,
+                encoder.encode_piece(each.text or "") if each.token_ids is None else each.token_ids,
+            )
+            for each in read_recordings(options.file)
+        ]
+        self._clock = _Clock(options.rate) if options.rate else None
+
+    def check(self, sampling: Sampling, guide: Guide | None) -> None:
+        for name in sampling.in_use():
+            if name in ("logprobs", "logit_bias"):
+                raise RequestError(f"{name} is not supported by the replay engine")
+        if guide:
+            self._resumer.check(guide)
+
+    def ignored(self, sampling: Sampling) -> dict[str, str]:
+        names = (name for name in sampling.in_use() if name in _TUNING_FIELDS)
+        return dict.fromkeys(names, "it does not change what the replay engine plays")
+
+    def failure(self) -> None:
+        return None
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+        recording, token_ids = await self._find(generation.prompt_ids)
+        ending = recording.finish_reason
+        if generation.continued_ids or generation.guide:
+            token_ids, is_complete = self._resumer.resume(token_ids, generation, ending != "stop")
+            ending = "stop" if is_complete else ending
+        sampling, limit = generation.sampling, generation.max_tokens
+        wanted = limit + 1 if sampling.ignore_eos else sampling.min_tokens
+        if len(token_ids) < wanted and ending == "stop" and not generation.guide:
+            token_ids = list(islice(cycle(token_ids), wanted))
+        if len(token_ids) > limit:
+            token_ids, ending = token_ids[:limit], "length"
+
+        played, due, loop = 0, 1, asyncio.get_running_loop()
+        started = self._clock.step() if self._clock else 0
+        while due < len(token_ids):
+            if due > played:
+                yield Output(token_ids[played:due])
+            played = due
+            if self._clock:
+                await self._clock.next_step(loop)
+                due = self._clock.step() - started + 1
+            else:
+                await asyncio.sleep(0)
+                due += 1
+        if ending == "error":
+            yield Output(token_ids[played:])
+            raise GenerationError("the recording ends in an engine failure")
+        yield Output(token_ids[played:], ending)
+
+    def close(self) -> None:
+        self._recordings = []
+
+    async def _find(self, prompt_ids: list[int]) -> tuple[Recording, list[int]]:
+        prompt = ""
+        if self._recordings[0][0].match:
+            decode = self._tokenizer.decode_batch  # Unlike `decode`, it releases the GIL.
+            if len(prompt_ids) > _LONG_PROMPT_TOKENS:
+                (prompt,) = await asyncio.to_thread(decode, [prompt_ids], False)
+            else:
+                (prompt,) = decode([prompt_ids], False)
+        for recording, token_ids in self._recordings:
+            if (recording.match or "") in prompt:
+                return recording, token_ids
+        raise RequestError("no line of the replay file has a `match` that occurs in the prompt")

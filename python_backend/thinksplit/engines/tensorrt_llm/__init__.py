@@ -1,0 +1,1 @@
+"""The production engine, on TensorRT-LLM's LLM API."""

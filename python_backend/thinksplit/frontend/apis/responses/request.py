@@ -1,0 +1,170 @@
+"""`/v1/responses`, without stored state: its items as a conversation."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, model_validator
+
+from thinksplit.chat import ChatTemplate
+from thinksplit.frontend.apis.common import MAX_MESSAGES, ConversationRequest
+from thinksplit.frontend.apis.fields import Fields, Json, Many, TextPart, at_most, guide_of, joined
+from thinksplit.frontend.apis.responses.reasoning import unpack
+from thinksplit.frontend.apis.responses.tools import (
+    NamedChoice,
+    OfferedTool,
+    Tools,
+    flat_name,
+    free_text_arguments,
+    offered_tools,
+)
+from thinksplit.frontend.apis.responses.writer import ResponseWriter
+from thinksplit.frontend.job import Job
+from thinksplit.frontend.settings import FrontendSettings
+
+_MAX_ITEMS = 4 * MAX_MESSAGES
+_STATELESS = "nothing is stored, so send the whole conversation as input"
+_LOGPROBS = "message.output_text.logprobs"
+_PACKED_REASONING = "reasoning.encrypted_content"
+_CALLS = ("function_call", "custom_tool_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+
+
+class Item(Fields):
+    type: str = "message"
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    content: str | Many[TextPart] = ""
+    summary: Many[TextPart] = []
+    encrypted_content: str = ""
+    call_id: str = ""
+    name: str = ""
+    namespace: str = ""
+    arguments: str = ""
+    input: str = ""
+    output: str | Many[TextPart] = ""
+    tools: Tools = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_types(cls, given: object) -> object:
+        kind = given.get("type") if isinstance(given, dict) else None
+        if kind == "item_reference":
+            raise ValueError(f"item_reference is not supported: {_STATELESS}")
+        if kind not in (None, "message", "reasoning", "additional_tools", *_CALLS, *_RESULTS):
+            raise ValueError(f"an item of type {kind} is not supported")
+        return given
+
+    @model_validator(mode="after")
+    def _require_fields(self) -> "Item":
+        if self.type == "message" and self.role is None:
+            raise ValueError("a message needs a role")
+        if self.type in _CALLS and not self.name:
+            raise ValueError("a call needs a name")
+        return self
+
+    def call(self) -> Json:
+        is_custom = self.type == "custom_tool_call"
+        arguments = free_text_arguments(self.input) if is_custom else self.arguments
+        function = {"name": flat_name(self.namespace, self.name), "arguments": arguments}
+        return {"id": self.call_id, "type": "function", "function": function}
+
+
+class Format(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    name: str | None = None
+    description: str | None = None
+    definition: Json | None = Field(None, alias="schema")
+    strict: bool | None = None
+
+
+class Text(Fields):
+    format: Format = Format.model_validate({})
+
+
+class ResponsesRequest(ConversationRequest):
+    refused: ClassVar[dict[str, str]] = ConversationRequest.refused | {
+        "previous_response_id": _STATELESS,
+        "conversation": _STATELESS,
+        "background": "nothing is stored, so wait for the response or stream it",
+        "prompt": "there are no stored prompts, so send instructions",
+    }
+
+    input: str | Annotated[Many[Item], Field(min_length=1), at_most(_MAX_ITEMS, "items")]
+    instructions: str | None = None
+    tools: Tools = []
+    tool_choice: Literal["none", "auto", "required"] | NamedChoice = "auto"
+    text: Text = Text()
+    max_output_tokens: Annotated[int, Field(ge=1)] | None = None
+    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    include: Many[str] = []
+    metadata: Json = {}
+
+    def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
+        choice, offered = self.tool_choice, self._offered_tools()
+        wants_logprobs = self.top_logprobs or _LOGPROBS in self.include
+        return self.conversation_job(
+            template,
+            settings,
+            self._messages(),
+            tools=[tool.function() for tool in offered.values()],
+            tool_choice=choice if isinstance(choice, str) else choice.among(offered),
+            sampling={
+                "max_tokens": self.max_output_tokens,
+                "logprobs": self.top_logprobs if wants_logprobs else None,
+                "guide": guide_of(self.text.format.type, self.text.format.definition),
+            },
+        )
+
+    def writer(self, model: str, settings: FrontendSettings) -> ResponseWriter:
+        echoed = self.model_dump(
+            include={"instructions", "tool_choice", "max_output_tokens", "temperature", "top_p"}
+        )
+        echoed |= {
+            "model": model,
+            "metadata": self.metadata,
+            "parallel_tool_calls": self.parallel_tool_calls is not False,
+            "reasoning": {"effort": self.reasoning.effort, "summary": None},
+            "text": self.text.model_dump(by_alias=True, exclude_none=True),
+            "tools": [tool.model_dump(exclude_unset=True) for tool in self.tools],
+        }
+        return ResponseWriter(echoed, self._offered_tools(), _PACKED_REASONING in self.include)
+
+    @property
+    def _items(self) -> list[Item]:
+        if isinstance(self.input, str):
+            return [Item(role="user", content=self.input)]
+        return self.input
+
+    def _offered_tools(self) -> dict[str, OfferedTool]:
+        return offered_tools([*self.tools, *(tool for item in self._items for tool in item.tools)])
+
+    def _messages(self) -> list[Json]:
+        messages: list[Json] = []
+        if self.instructions:
+            messages.append({"role": "system", "content": self.instructions})
+        for item in self._items:
+            if item.type in _RESULTS:
+                result = {"tool_call_id": item.call_id, "content": joined(item.output)}
+                messages.append({"role": "tool"} | result)
+            elif item.type == "message" and item.role != "assistant":
+                messages.append({"role": item.role, "content": joined(item.content)})
+            elif item.type != "additional_tools":
+                _add_to_turn(messages, item)
+        for turn in messages:
+            for field in ("reasoning_content", "content"):
+                if isinstance(turn.get(field), list):
+                    turn[field] = "\n".join(turn[field])
+        return messages
+
+
+def _add_to_turn(messages: list[Json], item: Item) -> None:
+    """The reasoning, text and calls of one turn are separate items, but one message."""
+    text = joined(item.content) or unpack(item.encrypted_content) or joined(item.summary)
+    if item.type not in _CALLS and not text:
+        return  # Such as another provider's encrypted reasoning.
+    if not messages or messages[-1]["role"] != "assistant":
+        messages.append({"role": "assistant"})
+    turn = messages[-1]
+    if item.type in _CALLS:
+        turn.setdefault("tool_calls", []).append(item.call())
+    else:
+        field = "reasoning_content" if item.type == "reasoning" else "content"
+        turn.setdefault(field, []).append(text)

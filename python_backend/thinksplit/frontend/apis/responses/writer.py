@@ -1,0 +1,195 @@
+"""Events as the items of a response. The whole response is the one that its stream ends with."""
+
+import time
+import uuid
+
+from thinksplit.frontend.apis.fields import Json
+from thinksplit.frontend.apis.responses.reasoning import pack
+from thinksplit.frontend.apis.responses.tools import OfferedTool, free_text
+from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.job import Usage, data_line
+from thinksplit.protocol.messages import Update
+from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
+
+_TEXT_EVENTS = {
+    "reasoning": "reasoning_text",
+    "message": "output_text",
+    "function_call": "function_call_arguments",
+    "custom_tool_call": "custom_tool_call_input",
+}
+
+
+class ResponseWriter:
+    def __init__(self, echoed: Json, tools: dict[str, OfferedTool], packs_reasoning: bool) -> None:
+        self.id = _new_id("resp")
+        self._tools = tools
+        self._packs_reasoning = packs_reasoning
+        self._output: list[Json] = []
+        self._response: Json = echoed | {
+            "id": self.id,
+            "object": "response",
+            "created_at": int(time.time()),
+            "completed_at": None,
+            "status": "in_progress",
+            "output": self._output,
+            "error": None,
+            "incomplete_details": None,
+            "previous_response_id": None,
+            "store": False,
+            "usage": None,
+        }
+        self._lines: list[bytes] = []
+        self._sequence_number = 0
+        self._open_item: Json | None = None
+        self._texts: list[str] = []
+        self._logprobs: list[Json] = []
+        self._unsent_logprobs: list[Json] = []
+
+    def begin(self) -> bytes:
+        self._emit("created", response=self._response)
+        self._emit("in_progress", response=self._response)
+        return self._take_lines()
+
+    def write(self, choice: int, update: Update) -> bytes:
+        self._unsent_logprobs += update.logprobs
+        for event in update.events:
+            self._handle(event, update)
+        return self._take_lines()
+
+    def end(self) -> bytes:
+        self._emit(self._response["status"], response=self._response)
+        return self._take_lines()
+
+    def fail(self, error: Exception) -> bytes:
+        """Clients raise on `response.failed`, but pass over a plain `error` event."""
+        self._close_item("incomplete")
+        cause = HttpError.of(error)
+        code = "server_error" if cause.status >= 500 else "invalid_prompt"
+        self._response |= {"status": "failed", "error": {"code": code, "message": str(cause)}}
+        return self.end()
+
+    def whole(self, updates: list[Update]) -> Json:
+        self.write(0, *updates)
+        return self._response
+
+    def _handle(self, event: Event, update: Update) -> None:
+        match event:
+            case Reasoning():
+                self._open_text("reasoning", {"id": _new_id("rs"), "summary": []})
+                self._add_text(event.text)
+            case Content():
+                self._open_text("message", {"id": _new_id("msg"), "role": "assistant"})
+                self._add_text(event.text)
+            case CallStart():
+                self._open_call(event)
+            case CallArguments():
+                self._add_text(event.text)
+            case Finish():
+                self._finish(event, update)
+
+    def _open(self, item: Json) -> None:
+        self._close_item("completed")
+        self._open_item = item | {"status": "in_progress"}
+        self._emit("output_item.added", output_index=len(self._output), item=self._open_item)
+
+    def _open_text(self, kind: str, fields: Json) -> None:
+        if not self._open_item or self._open_item["type"] != kind:
+            self._open({"type": kind, "content": []} | fields)
+            self._emit_of_item("content_part.added", part=self._part(""))
+
+    def _open_call(self, call: CallStart) -> None:
+        item = {"call_id": call.id, "name": call.name}
+        offered = self._tools.get(call.name)  # A model may make a name up.
+        if offered and offered.namespace:
+            item |= {"name": offered.tool.name, "namespace": offered.namespace}
+        if offered and offered.tool.type == "custom":
+            self._open({"type": "custom_tool_call", "id": _new_id("ctc"), "input": ""} | item)
+        else:
+            self._open({"type": "function_call", "id": _new_id("fc"), "arguments": ""} | item)
+
+    @property
+    def _item(self) -> Json:
+        assert self._open_item is not None
+        return self._open_item
+
+    def _add_text(self, text: str) -> None:
+        self._texts.append(text)
+        kind = self._item["type"]
+        if kind == "message":
+            self._emit_of_item("output_text.delta", delta=text, logprobs=self._take_logprobs())
+        elif kind != "custom_tool_call":  # Its input is known once its JSON is whole.
+            self._emit_of_item(f"{_TEXT_EVENTS[kind]}.delta", delta=text)
+
+    def _take_logprobs(self) -> list[Json]:
+        taken, self._unsent_logprobs = self._unsent_logprobs, []
+        self._logprobs += taken
+        return taken
+
+    def _close_item(self, status: str) -> None:
+        if self._open_item is None:
+            return
+        item, text = self._open_item, "".join(self._texts)
+        done = f"{_TEXT_EVENTS[item['type']]}.done"
+        if item["type"] == "function_call":
+            item["arguments"] = text
+            self._emit_of_item(done, name=item["name"], arguments=text)
+        elif item["type"] == "custom_tool_call":
+            item["input"] = free_text(text)
+            self._emit_of_item("custom_tool_call_input.delta", delta=item["input"])
+            self._emit_of_item(done, input=item["input"])
+        else:
+            if item["type"] == "message":  # Its last tokens may have added no text.
+                self._take_logprobs()
+            elif self._packs_reasoning:
+                item["encrypted_content"] = pack(text)
+            item["content"] = [part := self._part(text)]
+            extra = {"logprobs": self._logprobs} if item["type"] == "message" else {}
+            self._emit_of_item(done, text=text, **extra)
+            self._emit_of_item("content_part.done", part=part)
+        item["status"] = status
+        self._emit("output_item.done", output_index=len(self._output), item=item)
+        self._output.append(item)
+        self._open_item, self._texts, self._logprobs = None, [], []
+
+    def _part(self, text: str) -> Json:
+        if self._item["type"] == "reasoning":
+            return {"type": "reasoning_text", "text": text}
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._logprobs}
+
+    def _finish(self, finish: Finish, update: Update) -> None:
+        status = "incomplete" if finish.reason == "length" else "completed"
+        self._close_item(status)
+        usage = Usage()
+        usage.add(0, update, finish)
+        self._response["status"] = status
+        self._response["usage"] = {
+            "input_tokens": usage.input_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+        }
+        if status == "incomplete":
+            self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+        else:
+            self._response["completed_at"] = int(time.time())
+
+    def _emit_of_item(self, name: str, /, **fields: object) -> None:
+        place = {"item_id": self._item["id"], "output_index": len(self._output)}
+        if "content" in self._item:
+            place["content_index"] = 0
+        self._emit(name, **place, **fields)
+
+    def _emit(self, name: str, /, **fields: object) -> None:
+        kind = f"response.{name}"
+        event = {"type": kind, "sequence_number": self._sequence_number} | fields
+        self._lines.append(b"event: %b\n%b" % (kind.encode(), data_line(event)))
+        self._sequence_number += 1
+
+    def _take_lines(self) -> bytes:
+        lines, self._lines = self._lines, []
+        return b"".join(lines)
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex}"

@@ -1,0 +1,180 @@
+"""What the frontend asks of Triton, and how it asks over gRPC."""
+
+import asyncio
+import struct
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol
+
+import grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from thinksplit.errors import RequestError, UnavailableError
+from thinksplit.protocol.tensors import STEPS, error_from_text
+
+KEY_HEADER = "api-key"
+"""Triton looks for it behind the prefix `triton-grpc-protocol-` in gRPC, and as it is in HTTP."""
+
+Value = str | bool | list[tuple[int, int]]
+
+_CALL_SECONDS = 15
+_CHANNEL_OPTIONS = [
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+]
+
+
+class Triton(Protocol):
+    """A way to a Triton. Each way supplies the abstract methods, and inherits the rest."""
+
+    @abstractmethod
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, Value],
+        output: str,
+        request_id: str = "",
+        timeout: float | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """The raw bytes of one output, from each response.
+
+        Read it to its end: Triton may never release an ensemble request that is cancelled.
+        """
+
+    @abstractmethod
+    async def load(self, ensemble: str) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def _begin_unload(self, model: str) -> None: ...
+
+    @abstractmethod
+    async def _input_names(self, model: str) -> list[str]: ...
+
+    @abstractmethod
+    async def _states(self) -> dict[str, str]: ...
+
+    async def describe(self, ensemble: str) -> bytes:
+        inputs: dict[str, Value] = {"text_input": "", "describe": True}
+        responses = self.infer(ensemble, inputs, "description", timeout=_CALL_SECONDS)
+        return b"".join([data[4:] async for data in responses])  # After the string's length.
+
+    async def stop(self, engine_step: str, cancel_key: str) -> None:
+        inputs: dict[str, Value] = {"stop": True, "cancel_key": cancel_key}
+        async for _ in self.infer(engine_step, inputs, "context_length", timeout=_CALL_SECONDS):
+            pass
+
+    async def ready_ensembles(self) -> list[str]:
+        """The loaded models that are thinksplit's ensembles."""
+        states = await self._states()
+        return [
+            name
+            for name, state in states.items()
+            if state == "READY"
+            and not name.endswith(STEPS)
+            and "split_config" in await self._input_names(name)
+        ]
+
+    async def unload(self, model: str) -> None:
+        """Returns once the model's last request has ended."""
+        await self._begin_unload(model)
+        while (await self._states()).get(model) == "UNLOADING":
+            await asyncio.sleep(0.1)
+
+
+class TritonClient(Triton):
+    """It uses only `tritonclient`'s messages: that client builds NumPy arrays for each response."""
+
+    def __init__(self, url: str, key: str | None = None) -> None:
+        self._url = url
+        self._channel = grpc.aio.insecure_channel(url, _CHANNEL_OPTIONS)
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        self._metadata = [(f"triton-grpc-protocol-{KEY_HEADER}", key)] if key else None
+        self._quick = {"metadata": self._metadata, "timeout": _CALL_SECONDS}
+        # On the wire, one request and a half-close are a valid start of a two-way stream.
+        self._stream_infer = self._channel.unary_stream(
+            "/inference.GRPCInferenceService/ModelStreamInfer",
+            request_serializer=service_pb2.ModelInferRequest.SerializeToString,
+            response_deserializer=service_pb2.ModelStreamInferResponse.FromString,
+        )
+
+    async def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, Value],
+        output: str,
+        request_id: str = "",
+        timeout: float | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        request = service_pb2.ModelInferRequest(model_name=model, id=request_id)
+        request.outputs.add(name=output)
+        for name, value in inputs.items():
+            datatype, shape, data = _tensor(value)
+            request.inputs.add(name=name, datatype=datatype, shape=shape)
+            request.raw_input_contents.append(data)
+        failure = ""
+        with self._reaching():
+            call = self._stream_infer(request, metadata=self._metadata, timeout=timeout)
+            while (response := await call.read()) is not grpc.aio.EOF:
+                failure = failure or response.error_message
+                for data in response.infer_response.raw_output_contents:
+                    yield data
+        if failure:
+            raise error_from_text(failure)
+
+    async def load(self, ensemble: str) -> None:
+        request = service_pb2.RepositoryModelLoadRequest(model_name=ensemble)
+        with self._reaching(may_refuse=True):
+            await self._stub.RepositoryModelLoad(request, metadata=self._metadata)
+
+    async def _begin_unload(self, model: str) -> None:
+        request = service_pb2.RepositoryModelUnloadRequest(model_name=model)
+        with self._reaching(may_refuse=True):
+            await self._stub.RepositoryModelUnload(request, metadata=self._metadata)
+
+    async def _input_names(self, model: str) -> list[str]:
+        request = service_pb2.ModelMetadataRequest(name=model)
+        with self._reaching():
+            metadata = await self._stub.ModelMetadata(request, **self._quick)
+        return [tensor.name for tensor in metadata.inputs]
+
+    async def _states(self) -> dict[str, str]:
+        request = service_pb2.RepositoryIndexRequest()
+        with self._reaching():
+            index = await self._stub.RepositoryIndex(request, **self._quick)
+        return {model.name: model.state for model in index.models}
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    @contextmanager
+    def _reaching(self, may_refuse: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as error:
+            details = error.details() or error.code().name
+            if may_refuse and ("load" in details or error.code() != grpc.StatusCode.UNAVAILABLE):
+                raise refusal(details) from None
+            raise UnavailableError(f"Triton at {self._url} did not answer: {details}") from None
+
+
+def refusal(details: str) -> RequestError:
+    """The error for a load or an unload that Triton has refused."""
+    hint = "; start with --model-control-mode explicit" * ("not allowed" in details)
+    return RequestError(f"Triton refused: {details}{hint}")
+
+
+def _tensor(value: Value) -> tuple[str, list[int], bytes]:
+    if isinstance(value, bool):
+        return "BOOL", [1, 1], bytes([value])
+    if isinstance(value, str):
+        data = value.encode()
+        return "BYTES", [1, 1], struct.pack("<I", len(data)) + data
+    return "INT32", [1, len(value), 2], b"".join(struct.pack("<ii", *span) for span in value)

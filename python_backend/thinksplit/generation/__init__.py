@@ -1,0 +1,1 @@
+"""The engine step without Triton: planning, steering and scheduling generations."""

@@ -1,0 +1,1 @@
+"""All that crosses a process: tensors, messages, a request's options, errors and settings."""

@@ -1,0 +1,38 @@
+"""Reading JSON from a client, within limits that bound what it can cost later."""
+
+from typing import Any
+
+import msgspec
+
+from thinksplit.errors import RequestError
+
+MAX_CONFIG_BYTES = 8 * 2**20
+MAX_NESTING = 128
+
+
+def check_nesting(value: object, what: str) -> None:
+    """Refuse JSON so deep that a template or a grammar compiler would run out of stack."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+        if not level:
+            return
+    raise RequestError(f"{what} is nested more than {MAX_NESTING} levels deep")
+
+
+def parse_json_object(data: bytes | str, what: str) -> dict[str, Any]:
+    try:
+        value = msgspec.json.decode(data)
+    except RecursionError:
+        raise RequestError(f"{what} is nested more than {MAX_NESTING} levels deep") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RequestError(f"{what} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise RequestError(f"{what} must be a JSON object")
+    check_nesting(value, what)
+    return value

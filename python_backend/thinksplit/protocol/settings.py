@@ -1,0 +1,121 @@
+"""An operator's settings for one model, stored as the `parameters` of its steps' configs."""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from thinksplit.checkpoint import Checkpoint
+from thinksplit.errors import SetupError
+from thinksplit.splitter import Splitter
+
+FORMAT_VERSION = 1
+START_TIMEOUT_VARIABLE = "THINKSPLIT_START_TIMEOUT"
+
+_Positive = Annotated[float, Meta(gt=0)]
+_AtLeastOne = Annotated[int, Meta(ge=1)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A path that starts with `./` is relative to the folder of the step that reads it."""
+
+    format_version: int = FORMAT_VERSION
+    tokenizer: str
+    family: str = ""
+    chat_template: str = ""
+    engine_step: str = "tensorrt_llm"
+
+    served_name: str = ""
+    split_defaults: dict[str, Any] = {}
+    sampling_defaults: dict[str, Any] = {}
+
+    model: str = ""
+    engine: str = "auto"
+    engine_options: str = ""
+    """A YAML file."""
+    replay: str = ""
+    replay_rate: Annotated[float, Meta(ge=0)] = 0
+    """0 is unlimited."""
+    trust_remote_code: bool = False
+    default_max_tokens: _AtLeastOne = 16384
+    max_live_requests: _AtLeastOne = 2048
+    max_message_rate: Annotated[float, Meta(ge=0)] = 0
+    """0 chooses by the cores of the machine that serves."""
+    stall_timeout: _Positive = 300
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> "Settings":
+        try:
+            return msgspec.convert(values, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise SetupError(f"bad setting: {error}") from None
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, str], folder: Path) -> "Settings":
+        if (version := parameters.get("format_version", "1")) != str(FORMAT_VERSION):
+            raise SetupError(f"{folder} has format {version}, which needs a newer thinksplit")
+        values: dict[str, Any] = {}
+        for name, text in parameters.items():
+            if name.endswith("_defaults"):
+                try:
+                    values[name] = json.loads(text)
+                except json.JSONDecodeError as error:
+                    raise SetupError(f"{folder}: {name} is not JSON: {error}") from None
+            elif text.startswith("./") and name != "served_name":
+                values[name] = str(folder / text)
+            elif not name.isupper():  # Those are the Python backend's own.
+                values[name] = text
+        return cls.checked(values)
+
+    def parameters(self, step: str) -> dict[str, str]:
+        values = {name: getattr(self, name) for name in _SHARED + _OF_STEP[step]}
+        return {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in values.items()
+            if value != ""
+        }
+
+    def open_model(self, *, logs_family: bool = False) -> tuple[Checkpoint, Splitter]:
+        """Several processes open each model, and one of them is enough to log its family."""
+        checkpoint = Checkpoint.open(self.tokenizer, self.chat_template or None)
+        log = logging.getLogger("thinksplit")
+        log.disabled = not logs_family
+        try:
+            return checkpoint, Splitter(checkpoint, self.family or None)
+        finally:
+            log.disabled = False
+
+
+def start_timeout() -> float:
+    """The seconds that a load may take. It depends on the machine, so no repository stores it."""
+    text = os.environ.get(START_TIMEOUT_VARIABLE) or "3600"
+    with suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    raise SetupError(f"{START_TIMEOUT_VARIABLE} must be a number of seconds above 0, not {text!r}")
+
+
+_SHARED = ("format_version", "tokenizer", "family", "chat_template")
+_OF_STEP = {
+    "preprocessing": ("engine_step", "served_name", "split_defaults", "sampling_defaults"),
+    "tensorrt_llm": (
+        "model",
+        "engine",
+        "engine_options",
+        "replay",
+        "replay_rate",
+        "trust_remote_code",
+        "default_max_tokens",
+        "max_live_requests",
+        "max_message_rate",
+        "stall_timeout",
+    ),
+    "postprocessing": ("engine_step",),
+}

@@ -1,0 +1,114 @@
+"""Metrics and the request log. They live here to count every caller, whichever frontend it used.
+
+Each metric update is a round trip to Triton, so they are summed up and published off the hot path.
+"""
+
+import json
+import time
+from collections import Counter, deque
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from thinksplit.protocol.tensors import STOPPED
+from thinksplit.steps.backend import log
+from thinksplit.steps.stream_state import Reply
+
+_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300]
+_METRICS = {
+    "live_streams": ("GAUGE", "Requests that are queued or generating"),
+    "tokens_total": ("COUNTER", "Tokens of ended requests: prompt, cached, reasoning or answer"),
+    "requests_total": ("COUNTER", "Ended requests, by finish reason"),
+    "reasoning_cut_short_total": ("COUNTER", "Requests that ran out of tokens while reasoning"),
+    "malformed_calls_total": ("COUNTER", "Tool calls whose arguments are not a JSON object"),
+    "time_to_first_token_seconds": ("HISTOGRAM", "From a request's arrival to its first token"),
+    "time_to_first_answer_token_seconds": (
+        "HISTOGRAM",
+        "From a streamed request's arrival to its first content or tool call",
+    ),
+}
+_LABELS = {
+    "tokens_total": ("kind", ["prompt", "cached", "reasoning", "answer"]),
+    "requests_total": ("finish_reason", ["stop", "length", "tool_calls", "aborted", "error"]),
+}
+
+
+class Ledger:
+    def __init__(self, model: str) -> None:
+        self._ended: deque[tuple[Reply, float]] = deque()
+        self._live = 0
+        self._families: list[Any] = []
+        self._metrics: dict[tuple[str, str], Any] = {}
+        try:
+            for name in _METRICS:
+                self._register(name, model)
+        except pb_utils.TritonModelException as error:
+            self._metrics.clear()
+            log.warning("no metrics: %s", error)
+
+    def record_end(self, reply: Reply) -> None:
+        self._ended.append((reply, time.monotonic() - reply.context.received_at))
+
+    def publish(self, live_streams: int) -> None:
+        totals: Counter[tuple[str, str]] = Counter()
+        for _ in range(len(self._ended)):
+            reply, seconds = self._ended.popleft()
+            totals.update(self._account(reply, seconds))
+        if not self._metrics:
+            return
+        for key, amount in (+totals).items():
+            self._metrics[key].increment(amount)
+        if live_streams != self._live:
+            self._live = live_streams
+            self._metrics["live_streams", ""].set(live_streams)
+
+    def close(self) -> None:
+        self.publish(0)
+        # Triton requires a family to outlive its metrics.
+        self._metrics.clear()
+        self._families.clear()
+
+    def _register(self, name: str, model: str) -> None:
+        kind, description = _METRICS[name]
+        family = pb_utils.MetricFamily(
+            name=f"thinksplit_{name}",
+            description=description,
+            kind=getattr(pb_utils.MetricFamily, kind),
+        )
+        self._families.append(family)
+        buckets = {"buckets": _SECONDS} if kind == "HISTOGRAM" else {}
+        label, values = _LABELS.get(name, ("", [""]))
+        for value in values:
+            labels = {"model": model} | ({label: value} if label else {})
+            self._metrics[name, value] = family.Metric(labels=labels, **buckets)
+
+    def _account(self, reply: Reply, seconds: float) -> dict[tuple[str, str], int]:
+        stream, context = reply.stream, reply.context
+        failed = reply.error and str(reply.error) != STOPPED
+        ending = reply.finish.reason if reply.finish else "error" if failed else "aborted"
+        log.info(
+            "request id=%s finish=%s prompt_tokens=%d output_tokens=%d reasoning_tokens=%d "
+            "seconds=%.3f",
+            json.dumps(reply.request_id[:128] or context.key),
+            ending,
+            context.input_tokens,
+            stream.output_tokens,
+            stream.reasoning_tokens,
+            seconds,
+        )
+        self._observe("time_to_first_token_seconds", reply.first_token_seconds)
+        if context.stream:
+            self._observe("time_to_first_answer_token_seconds", reply.first_answer_seconds)
+        return {
+            ("requests_total", ending): 1,
+            ("tokens_total", "prompt"): context.input_tokens,
+            ("tokens_total", "cached"): reply.cached_tokens,
+            ("tokens_total", "reasoning"): stream.reasoning_tokens,
+            ("tokens_total", "answer"): stream.output_tokens - stream.reasoning_tokens,
+            ("reasoning_cut_short_total", ""): reply.was_cut_in_reasoning,
+            ("malformed_calls_total", ""): reply.count_malformed_calls() if reply.finish else 0,
+        }
+
+    def _observe(self, name: str, seconds: float | None) -> None:
+        if self._metrics and seconds is not None:
+            self._metrics[name, ""].observe(seconds)
