@@ -25,7 +25,7 @@ from load_tests.traffic import Ask, Json, asks
 from thinksplit.chat import ChatTemplate, Thinking
 from thinksplit.frontend.triton_client import KEY_HEADER
 from thinksplit.protocol.messages import Description
-from thinksplit.protocol.tensors import STOPPED
+from thinksplit.protocol.errors import STOPPED
 
 # Otherwise one user that waits for gRPC would block all the others.
 init_gevent()

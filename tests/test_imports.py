@@ -1,6 +1,7 @@
 """Imports point inwards."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,23 @@ def test_only_the_steps_need_triton_to_be_imported(source):
     statements = ast.parse((PACKAGE / source).read_text("utf-8")).body
     imports = [ast.unparse(each) for each in statements if isinstance(each, ast.Import)]
     assert not any("triton_python_backend_utils" in each for each in imports)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and those for type checking count too."""
+    modules = {source.removesuffix(".py").replace("/", "."): source for source in SOURCES}
+
+    def modules_in(path):
+        return {".".join(path[:-1]), ".".join(path)} & modules.keys()
+
+    graph = {
+        module: {
+            each
+            for top, *path in imports_of(source)
+            if top == "thinksplit"
+            for each in modules_in(path)
+        }
+        for module, source in modules.items()
+    }
+    assert "frontend.channel" in graph["frontend.models"]
+    TopologicalSorter(graph).prepare()

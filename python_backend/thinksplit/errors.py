@@ -23,3 +23,7 @@ class UnavailableError(RuntimeError):
 
 class GenerationError(RuntimeError):
     """A generation failed or was stopped before its end."""
+
+
+class StoppedError(GenerationError):
+    """A generation was ended early because nobody wants the rest of it."""

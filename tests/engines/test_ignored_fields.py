@@ -10,7 +10,7 @@ from thinksplit.engines.registry import engine_setup
 from thinksplit.engines.tensorrt_llm.engine import TensorRTLLMEngine
 from thinksplit.errors import RequestError, SetupError
 from thinksplit.generation.planner import Planner
-from thinksplit.protocol.messages import Context, SamplingConfig
+from thinksplit.protocol.messages import RequestContext, SplitContext
 from thinksplit.protocol.sampling import Guide
 from thinksplit.protocol.settings import Settings
 
@@ -33,11 +33,13 @@ def ask(double, tmp_path):
         try:
             planner = Planner(engine, setup, splitter, 100)
             for sampling in samplings:
-                config = SamplingConfig(**sampling)
-                context = Context(version=1, key="key", received_at=0, sampling=config)
-                outputs = await planner.plan(context, checkpoint.tokenizer.encode(PROMPT).ids)
+                split = SplitContext(request_id="id", received_at=0)
+                context = RequestContext(split=split, sampling=sampling)
+                outputs, fields = await planner.plan(
+                    context, checkpoint.tokenizer.encode(PROMPT).ids
+                )
                 assert [each async for each in outputs][-1].finish_reason == "stop"
-                ignored.append(context.ignored_fields)
+                ignored.append(fields)
             return ignored, engine._llm.executor.worker.jobs
         finally:
             engine.close()

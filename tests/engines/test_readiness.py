@@ -18,7 +18,8 @@ def step(double, scripted, monkeypatch):
     monkeypatch.setattr(module.backend, "log_to_triton", lambda: None)
     config = {"parameters": {"tokenizer": {"string_value": str(scripted)}}}
     step = module.TritonPythonModel()
-    step.initialize({"model_config": json.dumps(config), "model_repository": str(scripted)})
+    arguments = {"model_config": json.dumps(config), "model_repository": str(scripted)}
+    step.initialize(arguments | {"model_name": "tensorrt_llm"})
     yield step
     step.finalize()
 

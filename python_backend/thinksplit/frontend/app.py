@@ -4,7 +4,7 @@ import asyncio
 import logging
 import urllib.request
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -26,7 +26,7 @@ from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.models import Models
 from thinksplit.frontend.openapi import openapi_document
 from thinksplit.frontend.run import Run
-from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, Answer, json_response
+from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, RunResponse, json_response
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton_client import Triton, TritonClient
 
@@ -49,6 +49,8 @@ class Frontend:
         self.triton = triton or TritonClient(settings.triton_url, settings.triton_key)
         self.models = Models(self.triton, settings.chat_template)
         self.is_draining = False
+        self.runs: set[Run] = set()
+        """Those whose choices have not all ended."""
         self._settings = settings
 
     def app(self) -> ASGIApp:
@@ -82,13 +84,15 @@ class Frontend:
 
     def end_runs(self, failure: str | None = None) -> None:
         self.is_draining = True
-        for run in self.models.runs:
+        for run in list(self.runs):
             run.abort(UnavailableError(failure or "the server is shutting down"))
 
     async def wait_until_idle(self) -> None:
         """Triton cannot stop while a request is unread, so give the last ones time to end."""
+        for channel in self.models.channels:
+            channel.close()
         for _ in range(40):
-            if not (self.models.runs or self.models.is_refreshing):
+            if not (self.models.channels or self.models.is_refreshing):
                 return
             await asyncio.sleep(0.05)
 
@@ -115,8 +119,10 @@ class Frontend:
         job = await work(asked.job, model.template, settings)
         self._refuse_if_draining()
         writer = asked.writer(asked.model or model.description.name, settings)
-        run = Run(self.triton, model, job, writer.id)
-        return Answer(run, writer, job.stream, settings.keep_alive_seconds)
+        run = Run(model.channel(self.triton), job, writer.id, settings.defaults)
+        self.runs.add(run)
+        run.start(on_end=self.runs.discard)
+        return RunResponse(run, writer, job.stream, settings.keep_alive_seconds)
 
     async def _embeddings(self, _: Request) -> Response:
         raise RequestError("embeddings are not supported: thinksplit serves text generation only")
@@ -155,7 +161,7 @@ class Frontend:
         return Response(text, media_type="text/plain; version=0.0.4")
 
     async def _openapi(self, _: Request) -> Response:
-        return json_response(openapi_document(APIS))
+        return json_response(_openapi_document())
 
     def _refuse_if_draining(self) -> None:
         if self.is_draining:
@@ -174,6 +180,11 @@ async def refuse(request: Request, cause: Exception) -> Response:
         # Without the message, which may quote the request.
         log.info("request path=%r status=%d code=%s", request.url.path, error.status, error.code)
     return json_response(error.body(), error.status, **headers)
+
+
+@cache
+def _openapi_document() -> dict[str, Any]:
+    return openapi_document(APIS)
 
 
 def _fetch(url: str) -> bytes:

@@ -9,8 +9,8 @@ from thinksplit.errors import RequestError
 from thinksplit.frontend.errors import HttpError
 from thinksplit.protocol.json_input import parse_json_object
 
-MAX_MARKS = 1_000_000
-_MARKS = [mark.encode() for mark in ",{[<｜"] + [
+MAX_PUNCTUATION = 1_000_000
+_PUNCTUATION = [sign.encode() for sign in ",{[<｜"] + [
     escape % ord(bracket) for bracket in "[<｜" for escape in (rb"\u%04x", rb"\u%04X")
 ]
 
@@ -36,13 +36,15 @@ async def read_body(request: Request, limit: int) -> bytes:
 def parse_body(body: bytes, shape: type[Body]) -> Body:
     # Tiny values take up to fifty times their size once parsed, and so does each bracket in a
     # string that could begin a control token. Only a prompt of about a million tokens has so many.
-    if len(body) > MAX_MARKS and sum(map(body.count, _MARKS)) > MAX_MARKS:
-        raise RequestError(f"the body has more than {MAX_MARKS} commas and brackets")
+    if len(body) > MAX_PUNCTUATION and sum(map(body.count, _PUNCTUATION)) > MAX_PUNCTUATION:
+        raise RequestError(f"the body has more than {MAX_PUNCTUATION} commas and brackets")
     try:
         return shape.model_validate(parse_json_object(body, "the body"))
     except ValidationError as error:
         # Of a union's branches, the one that got furthest is the one that was meant.
         fault = max(error.errors(), key=lambda e: (e["type"] == "value_error", len(e["loc"])))
+        if isinstance(cause := fault.get("ctx", {}).get("error"), RequestError):
+            raise cause from None
         param = ".".join(str(part) for part in fault["loc"] if not _is_type_name(part))
         message = fault["msg"].removeprefix("Value error, ")
         raise HttpError(400, f"{param}: {message}".lstrip(": "), param=param or None) from None

@@ -22,7 +22,7 @@ class HttpError(Exception):
             case ContextLengthError():
                 return cls(400, str(error), code="context_length_exceeded")
             case RequestError():
-                return cls(400, str(error))
+                return cls(400, str(error), param=error.param)
             case UnavailableError():
                 return cls(503, str(error), code="unavailable")
             case GenerationError():

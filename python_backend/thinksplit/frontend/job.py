@@ -8,6 +8,7 @@ import msgspec
 from thinksplit.chat import Prompt
 from thinksplit.errors import RequestError
 from thinksplit.protocol.messages import Update
+from thinksplit.protocol.sampling import Given
 from thinksplit.split.events import Finish
 
 MAX_REPEATED_BYTES = 64 * 2**20
@@ -18,8 +19,8 @@ MAX_REPEATED_BYTES = 64 * 2**20
 class Job:
     prompts: list[Prompt]
     choices_per_prompt: int
-    split: dict[str, Any]
-    sampling: dict[str, Any]
+    split: Given
+    sampling: Given
     stream: bool
 
     def __post_init__(self) -> None:
@@ -31,7 +32,8 @@ class Job:
         if choices * options + self.choices_per_prompt * texts > MAX_REPEATED_BYTES:
             raise RequestError(
                 f"n: the prompts and options of {choices} choices "
-                f"are over the limit of {MAX_REPEATED_BYTES} bytes in all"
+                f"are over the limit of {MAX_REPEATED_BYTES} bytes in all",
+                param="n",
             )
 
 
@@ -64,10 +66,14 @@ class Usage:
             self.cached_tokens += update.cached_tokens
 
 
-def data_line(value: object) -> bytes:
-    line = msgspec.json.encode(value)
-    if not line.isascii():
+def json_in_line(value: object) -> bytes:
+    text = msgspec.json.encode(value)
+    if not text.isascii():
         # JSON allows these raw, but some clients split lines on them.
         for separator in ("\x85", "\u2028", "\u2029"):
-            line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
-    return b"data: %b\n\n" % line
+            text = text.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return text
+
+
+def data_line(value: object) -> bytes:
+    return b"data: %b\n\n" % json_in_line(value)

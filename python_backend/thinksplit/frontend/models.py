@@ -8,23 +8,23 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from thinksplit.chat import ChatTemplate
-from thinksplit.errors import GenerationError, RequestError, SetupError, UnavailableError
+from thinksplit.errors import RequestError, SetupError, UnavailableError
+from thinksplit.frontend.channel import Channel
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.triton_client import Triton
+from thinksplit.protocol.errors import EXPECTED_ERRORS
 from thinksplit.protocol.messages import Description
 from thinksplit.protocol.tensors import STEPS
-
-if TYPE_CHECKING:
-    from thinksplit.frontend.run import Run
 
 log = logging.getLogger("thinksplit")
 
 _POLL_SECONDS = 1.0
+_CANNOT_SERVE: tuple[type[Exception], ...] = (*EXPECTED_ERRORS, SetupError, msgspec.MsgspecError)
 
 
 @dataclass
@@ -34,12 +34,20 @@ class ServedModel:
     template: ChatTemplate
     created: int = field(default_factory=lambda: int(time.time()))
     failure: str | None = None
-    runs: set["Run"] = field(default_factory=set)
+    channels: list[Channel] = field(default_factory=list)
+    """The last may be open. Any others are being read to their end."""
 
     @property
     def steps(self) -> list[str]:
-        prefix = self.description.engine_step.removesuffix("tensorrt_llm")
-        return [prefix + step for step in STEPS]
+        return [step.name for step in self.description.steps]
+
+    def channel(self, triton: Triton) -> Channel:
+        if self.failure:
+            raise UnavailableError(self.failure)
+        if not (self.channels and self.channels[-1].is_open):
+            self.channels = [channel for channel in self.channels if not channel.is_over]
+            self.channels.append(Channel.open(triton, self.ensemble, self.description.engine_step))
+        return self.channels[-1]
 
     def card(self, name: str) -> dict[str, Any]:
         length = self.description.context_length
@@ -57,8 +65,8 @@ class ServedModel:
         if self.failure is None:
             log.error("%s cannot serve: %s", self.description.name, reason)
         self.failure = reason
-        for run in list(self.runs):
-            run.abort(UnavailableError(reason), is_hopeless=True)
+        for channel in self.channels:
+            channel.fail(UnavailableError(reason))
 
 
 class Models:
@@ -83,8 +91,10 @@ class Models:
         return self._refreshing.locked()
 
     @property
-    def runs(self) -> list["Run"]:
-        return [run for model in self._ever_loaded.values() for run in model.runs]
+    def channels(self) -> list[Channel]:
+        """Those on which Triton still owes a response."""
+        models = self._ever_loaded.values()
+        return [channel for model in models for channel in model.channels if not channel.is_over]
 
     def by_name(self) -> dict[str, ServedModel]:
         """An ensemble whose served name is taken goes by its name in Triton."""
@@ -161,17 +171,17 @@ class Models:
         self._trouble = trouble
 
     async def _examine(self, ensemble: str) -> str | None:
-        """What keeps a model that was never described from being listed."""
+        """Checks a model's health. Returns why a new model cannot be listed, if it cannot."""
         model = self._ever_loaded.get(ensemble)
         try:
-            answer = await self._triton.describe(ensemble)
-            description = msgspec.json.decode(answer, type=Description)
             if model is None:
+                description = await self._describe(ensemble)
                 model = ServedModel(ensemble, description, self._compile(description))
-            elif description != model.description:
+            elif (await self._triton.check_health(ensemble)).steps != model.description.steps:
+                description = await self._describe(ensemble)
                 model.description, model.template = description, self._compile(description)
-        except (UnavailableError, GenerationError, SetupError, msgspec.MsgspecError) as error:
-            if "unknown model" in str(error):  # It was unloaded since it was listed.
+        except _CANNOT_SERVE as error:
+            if await self._was_unloaded(ensemble):
                 return None
             if model is None:
                 return f"{ensemble} cannot serve: {error}"
@@ -180,6 +190,19 @@ class Models:
             model.failure = None
             self._ever_loaded[ensemble] = model
         return None
+
+    async def _describe(self, ensemble: str) -> Description:
+        description = await self._triton.describe(ensemble)
+        if not description.steps:
+            raise SetupError("its Triton runs an older release of thinksplit than this frontend")
+        return description
+
+    async def _was_unloaded(self, ensemble: str) -> bool:
+        """Its live streams go on then, although it takes no new request."""
+        try:
+            return ensemble not in await self._triton.ready_ensembles()
+        except UnavailableError:
+            return False
 
     def _compile(self, description: Description) -> ChatTemplate:
         template = self._chat_template or description.chat.template

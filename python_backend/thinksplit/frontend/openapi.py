@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+import msgspec
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
+
+from thinksplit.frontend.apis.common import SAMPLING_FIELDS
+from thinksplit.protocol.sampling import Sampling
 
 _RESPONSES = {
     "200": {"description": "The answer, in the shape of OpenAI's API"},
@@ -19,8 +23,15 @@ def openapi_document(apis: Mapping[str, type[BaseModel]]) -> dict[str, Any]:
         [(shape, "validation") for shape in apis.values()],
         ref_template="#/components/schemas/{model}",
     )
+    declared = msgspec.json.schema(Sampling)["$defs"]["Sampling"]["properties"]
+    # What a request leaves out is the model's default, and not the declared neutral value.
+    sampling = {
+        name: {key: value for key, value in declared[name].items() if key != "default"}
+        for name in SAMPLING_FIELDS
+    }
     paths: dict[str, Any] = {}
     for path, shape in apis.items():
+        schemas["$defs"][shape.__name__]["properties"] |= sampling
         content = {"application/json": {"schema": references[shape, "validation"]}}
         body = {"required": True, "content": content}
         paths[path] = {"post": {"requestBody": body, "responses": _RESPONSES}}

@@ -1,151 +1,121 @@
-"""One job on its way through Triton: an ensemble request for each choice.
-
-Triton's responses are always read at once and to their end, whatever the HTTP client does. To end
-early, the engine is told to stop, and the rest is read and dropped.
-"""
+"""One job on its way through Triton: a stream on the channel for each of its choices."""
 
 import asyncio
-import logging
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import msgspec
 
-from thinksplit.errors import GenerationError, UnavailableError
+from thinksplit.frontend.channel import Channel
 from thinksplit.frontend.job import Job
-from thinksplit.frontend.models import ServedModel
-from thinksplit.frontend.triton_client import Triton, Value
+from thinksplit.frontend.triton_client import InputValue
 from thinksplit.protocol.messages import Update
+from thinksplit.protocol.options import Defaults
 from thinksplit.split.events import Finish
 
-log = logging.getLogger("thinksplit")
-
-MAX_BACKLOG_BYTES = 4 * 2**20
-"""How far a streaming client may fall behind."""
-_BYTES_PER_UPDATE = 300
-"""Roughly what the objects of one waiting update weigh beside its text."""
-
-_decode_update = msgspec.msgpack.Decoder(Update).decode
+Write = Callable[[int, Update], None]
+"""Takes a choice's index, and an update that has events."""
 
 
 class Run:
-    def __init__(self, triton: Triton, model: ServedModel, job: Job, job_id: str) -> None:
-        if model.failure:
-            raise UnavailableError(model.failure)
+    """Its updates wait in `backlog` until `pass_to` says where they go."""
+
+    def __init__(self, channel: Channel, job: Job, job_id: str, defaults: Defaults) -> None:
         self.ignored_fields: set[str] = set()
-        """The sampling fields that the engine does not apply. Complete once `answered` returns."""
-        self._triton = triton
-        self._model = model
-        self._is_streamed = job.stream
+        """The sampling fields that the engine does not apply. Complete once it is admitted."""
+        self.backlog: list[tuple[int, Update]] = []
+        self._channel = channel
+        self._job = job
+        self._job_id = job_id
+        self._defaults = defaults
+        self._write: Write | None = None
+        self._on_end: Callable[[Run], None] | None = None
+        self._unadmitted: set[int] = set()
+        self._unfinished: dict[int, int] = {}
+        """Each with its stream's number."""
         self._error: Exception | None = None
-        self._backlog: list[tuple[int, Update]] = []
-        self._backlog_bytes = 0
-        self._news = asyncio.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_decided = asyncio.Event()
+        self._has_ended = asyncio.Event()
 
-        requests = _ensemble_inputs(job)
-        self._unadmitted = set(range(len(requests)))
-        self._unfinished = {choice: f"{job_id}/{choice}" for choice in self._unadmitted}
-        """Each with its cancel key."""
-        model.runs.add(self)
-        for choice, inputs in enumerate(requests):
-            inputs["cancel_key"] = self._unfinished[choice]
-            self._start(self._read(choice, inputs, job_id))
+    def start(self, on_end: Callable[["Run"], None]) -> None:
+        self._on_end = on_end
+        for choice, inputs in enumerate(_ensemble_inputs(self._job)):
+            self._unadmitted.add(choice)
+            self._unfinished[choice] = self._channel.submit(
+                inputs,
+                partial(self._receive, choice),
+                request_id=self._job_id,
+                is_streamed=self._job.stream,
+                defaults=self._defaults,
+            )
 
-    @property
-    def is_over(self) -> bool:
-        return not self._unfinished and not self._backlog and self._error is None
-
-    async def answered(self) -> None:
-        """Wait until each choice has said something: its admission, or else its whole answer."""
-        while self._unadmitted:
-            if self._error:
-                raise self._error
-            await self._wait()
-
-    async def updates(self) -> list[tuple[int, Update]]:
-        """All that has come since the last call, which is nothing after a `nudge`."""
-        if not self._backlog and not self._error:
-            await self._wait()
-        if self._error and not self._backlog:
+    async def admitted(self) -> None:
+        """Waits until all choices are admitted. Raises if the run has ended before that."""
+        await self._is_decided.wait()
+        if self._unadmitted and self._error:
             raise self._error
-        backlog, self._backlog, self._backlog_bytes = self._backlog, [], 0
-        return backlog
 
-    def nudge(self) -> None:
-        self._news.set()
+    def pass_to(self, write: Write) -> None:
+        for choice, update in self.backlog:
+            write(choice, update)
+        self.backlog, self._write = [], write
 
-    def abort(self, error: Exception, is_hopeless: bool = False) -> None:
-        """End with this error, unless all is said. If `is_hopeless`, Triton is not waited for."""
-        if is_hopeless:
-            for task in self._tasks:
-                task.cancel()
+    async def ended(self) -> None:
+        """Waits until all choices have finished. Raises if one has failed instead."""
+        await self._has_ended.wait()
+        if self._error:
+            raise self._error
+
+    def abort(self, error: Exception) -> None:
+        """Ends with this error and stops the engine, unless all choices have finished."""
         if self._unfinished:
             self._error = error
-            for cancel_key in self._unfinished.values():
-                self._start(self._stop(cancel_key))
+            for number in self._unfinished.values():
+                self._channel.cancel(number)
             self._unfinished.clear()
-            self._news.set()
+            self._end()
 
-    async def _wait(self) -> None:
-        self._news.clear()
-        await self._news.wait()
+    def _receive(self, choice: int, update: Update) -> None:
+        events = update.events
+        if self._unadmitted and (events or not update.failure):
+            self._admit(choice, update)
+        if events:
+            if self._write:
+                self._write(choice, update)
+            else:
+                self.backlog.append((choice, update))
+            if type(events[-1]) is Finish and self._unfinished:
+                del self._unfinished[choice]
+                if not self._unfinished:
+                    self._end()
+        if update.failure:
+            self.abort(update.failure.exception())
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not self._tasks:
-            self._model.runs.discard(self)
-
-    async def _read(self, choice: int, inputs: dict[str, Value], job_id: str) -> None:
-        try:
-            async for data in self._triton.infer(self._model.ensemble, inputs, "events", job_id):
-                if choice in self._unfinished:
-                    self._receive(choice, data)
-            if choice in self._unfinished:
-                raise GenerationError("Triton ended the stream before its last event")
-        except Exception as error:
-            self.abort(error)
-
-    def _receive(self, choice: int, data: bytes) -> None:
-        update = _decode_update(data)
+    def _admit(self, choice: int, update: Update) -> None:
         self._unadmitted.discard(choice)
         self.ignored_fields.update(update.ignored_fields)
-        self._backlog.append((choice, update))
-        self._backlog_bytes += len(data) + _BYTES_PER_UPDATE
-        self._news.set()
-        if update.events and type(update.events[-1]) is Finish:
-            del self._unfinished[choice]
-        elif self._backlog_bytes > MAX_BACKLOG_BYTES and self._is_streamed:
-            self.abort(GenerationError("the client reads the stream too slowly"))
+        if not self._unadmitted:
+            self._is_decided.set()
 
-    async def _stop(self, cancel_key: str) -> None:
-        try:
-            await self._triton.stop(self._model.description.engine_step, cancel_key)
-        except UnavailableError as error:
-            log.debug("%s could not be stopped: %s", cancel_key, error)
+    def _end(self) -> None:
+        self._is_decided.set()
+        self._has_ended.set()
+        if self._on_end:
+            self._on_end(self)
 
 
-def _ensemble_inputs(job: Job) -> list[dict[str, Value]]:
+def _ensemble_inputs(job: Job) -> Iterator[dict[str, InputValue]]:
+    """Each tensor costs time on its way, so an empty one is left out."""
     split_config = msgspec.json.encode(job.split).decode()
-    requests = []
     for prompt in job.prompts:
         for offset in range(job.choices_per_prompt):
-            sampling = job.sampling
-            if "seed" in sampling:
-                sampling = sampling | {"seed": sampling["seed"] + offset}
-            inputs: dict[str, Value] = {
-                "text_input": prompt.text,
-                "stream": job.stream,
-                "return_events": True,
-                "split_config": split_config,
-                "sampling_config": msgspec.json.encode(sampling).decode(),
-            }
+            inputs: dict[str, InputValue] = {"text_input": prompt.text}
+            if job.split:
+                inputs["split_config"] = split_config
+            if sampling := job.sampling:
+                if "seed" in sampling:
+                    sampling = sampling | {"seed": sampling["seed"] + offset}
+                inputs["sampling_config"] = msgspec.json.encode(sampling).decode()
             if prompt.literal_spans:
                 inputs["literal_spans"] = list(prompt.literal_spans)
-            requests.append(inputs)
-    return requests
+            yield inputs

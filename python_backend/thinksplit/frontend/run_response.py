@@ -1,6 +1,7 @@
 """Sends a run to its HTTP client, and stops it when the client leaves."""
 
 import asyncio
+import logging
 from dataclasses import dataclass
 
 import msgspec
@@ -8,11 +9,18 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from thinksplit.errors import GenerationError
+from thinksplit.frontend.body_stream import BodyStream
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Writer
 from thinksplit.frontend.run import Run
+from thinksplit.protocol.errors import EXPECTED_ERRORS
+from thinksplit.protocol.messages import Update
+
+log = logging.getLogger("thinksplit")
 
 IGNORED_FIELDS_HEADER = "x-thinksplit-ignored-fields"
+MAX_BACKLOG_BYTES = 4 * 2**20
+"""How far a streaming client may fall behind."""
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -27,7 +35,7 @@ def json_response(value: object, status: int = 200, **headers: str) -> Response:
 
 
 @dataclass
-class Answer:
+class RunResponse:
     """An ASGI response. Nothing is sent before Triton admits the run, so a refusal has a status."""
 
     run: Run
@@ -38,11 +46,11 @@ class Answer:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._watch_client(receive))
         try:
-            await self.run.answered()
             if self.is_streamed:
-                await self._stream(send)
+                await self._stream(scope, send)
             else:
-                by_choice = dict(await self.run.updates())
+                await self.run.ended()
+                by_choice = dict(self.run.backlog)
                 whole = self.writer.whole([by_choice[choice] for choice in sorted(by_choice)])
                 await json_response(whole, 200, **self._headers())(scope, receive, send)
         finally:
@@ -60,29 +68,34 @@ class Answer:
             pass
         self.run.abort(HttpError(499, "the client has disconnected"))
 
-    async def _stream(self, send: Send) -> None:
+    async def _stream(self, scope: Scope, send: Send) -> None:
+        await self.run.admitted()
         own = [(name.encode(), text.encode()) for name, text in self._headers().items()]
         headers = [*_STREAM_HEADERS, *own]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        run, write = self.run, self.writer.write
-        ticker = asyncio.create_task(self._keep_alive())
-        body = self.writer.begin()
+        body, writer = BodyStream(scope, send), self.writer
+
+        def write(choice: int, update: Update) -> None:
+            if body.write(writer.write(choice, update)) > MAX_BACKLOG_BYTES:
+                self.run.abort(GenerationError("the client reads the stream too slowly"))
+
+        ticker = asyncio.create_task(self._keep_alive(body))
         try:
-            while not run.is_over:
-                if body:
-                    await send({"type": "http.response.body", "body": body, "more_body": True})
-                body = b""
-                updates = await run.updates()
-                body = b"".join([write(*each) for each in updates]) if updates else b": alive\n\n"
-            body += self.writer.end()
+            body.write(writer.begin())
+            self.run.pass_to(write)
+            await self.run.ended()
+            last = writer.end()
         except Exception as error:
-            body += self.writer.fail(error)
+            if not isinstance(error, (HttpError, *EXPECTED_ERRORS)):
+                log.exception("a stream could not be written")
+            self.run.abort(error)
+            last = writer.fail(error)
         finally:
             ticker.cancel()
-        await send({"type": "http.response.body", "body": body})
+        await body.close(last)
 
-    async def _keep_alive(self) -> None:
+    async def _keep_alive(self, body: BodyStream) -> None:
         """Proxies drop silent connections, and hidden or queued work can be silent for minutes."""
         while True:
             await asyncio.sleep(self.keep_alive_seconds)
-            self.run.nudge()
+            body.write(b": alive\n\n")

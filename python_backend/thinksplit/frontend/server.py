@@ -16,6 +16,7 @@ import uvloop
 
 from thinksplit.errors import UnavailableError
 from thinksplit.frontend.app import Frontend
+from thinksplit.frontend.body_stream import HttpProtocol
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.system import bind, log_to_terminal, start_python
 
@@ -27,7 +28,7 @@ _UNREAD_MILLISECONDS = 120_000
 _STOP_NOW = signal.SIGUSR1
 """Ctrl-C for a worker. Unlike SIGINT, it ends one that is still starting without a traceback."""
 
-Supervisor = Callable[[Frontend], str | None]
+Watchdog = Callable[[Frontend], str | None]
 """Called several times a second. It returns a reason to give up, if there is one."""
 
 
@@ -37,7 +38,7 @@ class _Uvicorn(uvicorn.Server):
         yield  # Its own handlers would close the port while probes still need an answer.
 
 
-def run_frontend(settings: FrontendSettings, supervisor: Supervisor) -> None:
+def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
     """Serve until a signal comes. Raises `UnavailableError` if it has to give up."""
     bind(settings.host, settings.port, "--openai-port").close()
     workers = [start_python(__name__, settings) for _ in range(settings.workers - 1)]
@@ -45,7 +46,7 @@ def run_frontend(settings: FrontendSettings, supervisor: Supervisor) -> None:
     def supervise(frontend: Frontend) -> str | None:
         if not frontend.is_draining and any(worker.poll() is not None for worker in workers):
             return "a worker process of the frontend has died"
-        return supervisor(frontend)
+        return watchdog(frontend)
 
     def pass_on(number: int) -> None:
         for worker in workers:
@@ -71,7 +72,7 @@ def work() -> None:
 
 
 async def _serve(
-    settings: FrontendSettings, supervisor: Supervisor, pass_on: Callable[[int], None]
+    settings: FrontendSettings, watchdog: Watchdog, pass_on: Callable[[int], None]
 ) -> None:
     frontend = Frontend(settings)
     deadline = float("inf")
@@ -82,7 +83,7 @@ async def _serve(
         seconds = settings.drain_seconds if number == signal.SIGTERM else 0
         deadline = min(deadline, time.monotonic() + seconds)
         frontend.is_draining = True
-        if seconds and (live := len(frontend.models.runs)):
+        if seconds and (live := len(frontend.runs)):
             log.info("waiting up to %g seconds for %d live requests", seconds, live)
         pass_on(number)
 
@@ -95,6 +96,7 @@ async def _serve(
     watcher = asyncio.create_task(frontend.models.watch())
     config = uvicorn.Config(
         frontend.app(),
+        http=HttpProtocol,
         lifespan="off",
         ws="none",
         access_log=False,
@@ -108,15 +110,15 @@ async def _serve(
     failure = None
     while not failure and time.monotonic() < deadline and not serving.done():
         await asyncio.sleep(0.1)
-        if frontend.is_draining and not frontend.models.runs:
+        if frontend.is_draining and not frontend.runs:
             break
-        failure = supervisor(frontend)
+        failure = watchdog(frontend)
 
     frontend.end_runs(failure)
     server.should_exit = True
     await serving
     if not failure:
-        await frontend.wait_until_idle()  # Closing the channel would cancel its calls.
+        await frontend.wait_until_idle()  # Closing the connection would cancel its calls.
     watcher.cancel()
     await frontend.triton.close()
     if failure:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from thinksplit.chat import Thinking
+from thinksplit.protocol.options import Defaults
 
 API_GROUPS = ("inference", "model-repository", "metrics", "health")
 """The stock frontend's names for the routes that can be restricted."""
@@ -36,3 +37,7 @@ class FrontendSettings:
     sampling_defaults: dict[str, Any] = field(default_factory=dict)
     chat_template: str | None = None
     """The text of a template that replaces the models' own."""
+
+    @property
+    def defaults(self) -> Defaults:
+        return Defaults(self.split_defaults, self.sampling_defaults)

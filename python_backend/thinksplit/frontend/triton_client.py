@@ -5,21 +5,36 @@ import struct
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Protocol
 
 import grpc
+import msgspec
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from thinksplit.errors import RequestError, UnavailableError
-from thinksplit.protocol.tensors import STEPS, error_from_text
+from thinksplit.protocol.errors import Failure
+from thinksplit.protocol.messages import (
+    COMMAND_PARAMETER,
+    Command,
+    Description,
+    Health,
+    Presence,
+    ReadChannel,
+    Report,
+)
+from thinksplit.protocol.tensors import STEPS
 
 KEY_HEADER = "api-key"
 """Triton looks for it behind the prefix `triton-grpc-protocol-` in gRPC, and as it is in HTTP."""
 
-Value = str | bool | list[tuple[int, int]]
+InputValue = str | bytes | bool | list[tuple[int, int]]
+"""Text, a packed message, a flag, or `literal_spans`."""
 
 _CALL_SECONDS = 15
-_CHANNEL_OPTIONS = [
+_NO_PROMPT = {"text_input": ""}
+"""The ensemble demands this input of every request."""
+_GRPC_OPTIONS = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -29,18 +44,28 @@ _CHANNEL_OPTIONS = [
 ]
 
 
+@dataclass
+class Inference:
+    """One request to a model."""
+
+    model: str
+    inputs: Mapping[str, InputValue]
+    output: str
+    command: Command | None = None
+    request_id: str = ""
+    timeout: float | None = None
+
+    def parameters(self) -> dict[str, str]:
+        if self.command is None:
+            return {}
+        return {COMMAND_PARAMETER: msgspec.json.encode(self.command).decode()}
+
+
 class Triton(Protocol):
     """A way to a Triton. Each way supplies the abstract methods, and inherits the rest."""
 
     @abstractmethod
-    def infer(
-        self,
-        model: str,
-        inputs: Mapping[str, Value],
-        output: str,
-        request_id: str = "",
-        timeout: float | None = None,
-    ) -> AsyncGenerator[bytes, None]:
+    def infer(self, inference: Inference) -> AsyncGenerator[bytes, None]:
         """The raw bytes of one output, from each response.
 
         Read it to its end: Triton may never release an ensemble request that is cancelled.
@@ -61,15 +86,33 @@ class Triton(Protocol):
     @abstractmethod
     async def _states(self) -> dict[str, str]: ...
 
-    async def describe(self, ensemble: str) -> bytes:
-        inputs: dict[str, Value] = {"text_input": "", "describe": True}
-        responses = self.infer(ensemble, inputs, "description", timeout=_CALL_SECONDS)
-        return b"".join([data[4:] async for data in responses])  # After the string's length.
+    async def describe(self, ensemble: str) -> Description:
+        inputs: dict[str, InputValue] = {**_NO_PROMPT, "describe": True}
+        data = await self._ask(Inference(ensemble, inputs, "description", timeout=_CALL_SECONDS))
+        return msgspec.json.decode(data[4:], type=Description)  # After the string's length.
 
-    async def stop(self, engine_step: str, cancel_key: str) -> None:
-        inputs: dict[str, Value] = {"stop": True, "cancel_key": cancel_key}
-        async for _ in self.infer(engine_step, inputs, "context_length", timeout=_CALL_SECONDS):
-            pass
+    async def check_health(self, ensemble: str) -> Health:
+        inference = Inference(ensemble, _NO_PROMPT, "events", Health(), timeout=_CALL_SECONDS)
+        return msgspec.msgpack.decode(await self._ask(inference), type=Health)
+
+    def read_channel(self, ensemble: str, channel: str) -> AsyncGenerator[bytes, None]:
+        return self.infer(Inference(ensemble, _NO_PROMPT, "events", ReadChannel(channel)))
+
+    async def submit(self, inference: Inference) -> None:
+        """Returns once the engine step has the request. All else comes through the channel."""
+        await self._ask(inference)
+
+    async def report(self, engine_step: str, report: Report) -> None:
+        inputs = {"report": msgspec.msgpack.encode(report)}
+        await self._ask(Inference(engine_step, inputs, "chunk", timeout=_CALL_SECONDS))
+
+    async def stay_present(self, engine_step: str, channel: str) -> None:
+        """Returns once the engine step has closed the channel."""
+        inputs = {"report": msgspec.msgpack.encode(Presence(channel))}
+        await self._ask(Inference(engine_step, inputs, "chunk"))
+
+    async def _ask(self, inference: Inference) -> bytes:
+        return b"".join([data async for data in self.infer(inference)])
 
     async def ready_ensembles(self) -> list[str]:
         """The loaded models that are thinksplit's ensembles."""
@@ -94,40 +137,35 @@ class TritonClient(Triton):
 
     def __init__(self, url: str, key: str | None = None) -> None:
         self._url = url
-        self._channel = grpc.aio.insecure_channel(url, _CHANNEL_OPTIONS)
-        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        self._connection = grpc.aio.insecure_channel(url, _GRPC_OPTIONS)
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._connection)
         self._metadata = [(f"triton-grpc-protocol-{KEY_HEADER}", key)] if key else None
         self._quick = {"metadata": self._metadata, "timeout": _CALL_SECONDS}
         # On the wire, one request and a half-close are a valid start of a two-way stream.
-        self._stream_infer = self._channel.unary_stream(
+        self._stream_infer = self._connection.unary_stream(
             "/inference.GRPCInferenceService/ModelStreamInfer",
             request_serializer=service_pb2.ModelInferRequest.SerializeToString,
             response_deserializer=service_pb2.ModelStreamInferResponse.FromString,
         )
 
-    async def infer(
-        self,
-        model: str,
-        inputs: Mapping[str, Value],
-        output: str,
-        request_id: str = "",
-        timeout: float | None = None,
-    ) -> AsyncGenerator[bytes, None]:
-        request = service_pb2.ModelInferRequest(model_name=model, id=request_id)
-        request.outputs.add(name=output)
-        for name, value in inputs.items():
+    async def infer(self, inference: Inference) -> AsyncGenerator[bytes, None]:
+        request = service_pb2.ModelInferRequest(model_name=inference.model, id=inference.request_id)
+        request.outputs.add(name=inference.output)
+        for name, text in inference.parameters().items():
+            request.parameters[name].string_param = text
+        for name, value in inference.inputs.items():
             datatype, shape, data = _tensor(value)
             request.inputs.add(name=name, datatype=datatype, shape=shape)
             request.raw_input_contents.append(data)
         failure = ""
         with self._reaching():
-            call = self._stream_infer(request, metadata=self._metadata, timeout=timeout)
+            call = self._stream_infer(request, metadata=self._metadata, timeout=inference.timeout)
             while (response := await call.read()) is not grpc.aio.EOF:
                 failure = failure or response.error_message
                 for data in response.infer_response.raw_output_contents:
                     yield data
         if failure:
-            raise error_from_text(failure)
+            raise Failure.from_text(failure).exception()
 
     async def load(self, ensemble: str) -> None:
         request = service_pb2.RepositoryModelLoadRequest(model_name=ensemble)
@@ -152,7 +190,7 @@ class TritonClient(Triton):
         return {model.name: model.state for model in index.models}
 
     async def close(self) -> None:
-        await self._channel.close()
+        await self._connection.close()
 
     @contextmanager
     def _reaching(self, may_refuse: bool = False) -> Iterator[None]:
@@ -167,11 +205,13 @@ class TritonClient(Triton):
 
 def refusal(details: str) -> RequestError:
     """The error for a load or an unload that Triton has refused."""
-    hint = "; start with --model-control-mode explicit" * ("not allowed" in details)
+    hint = "; start with --model-control-mode explicit" if "not allowed" in details else ""
     return RequestError(f"Triton refused: {details}{hint}")
 
 
-def _tensor(value: Value) -> tuple[str, list[int], bytes]:
+def _tensor(value: InputValue) -> tuple[str, list[int], bytes]:
+    if isinstance(value, bytes):
+        return "UINT8", [1, len(value)], value
     if isinstance(value, bool):
         return "BOOL", [1, 1], bytes([value])
     if isinstance(value, str):

@@ -1,52 +1,60 @@
-"""Bounds the messages that leave the engine step, which is what limits a Triton's throughput.
+"""Bounds the messages of private channels, each of which carries the tokens of only one stream.
 
-A message costs as much as splitting hundreds of tokens. While there is room, each token goes out
-at once. When there is none, streams wait in line, and each takes all its new tokens with it.
+While there is room, each token goes out at once. When there is none, channels wait in line, and
+each takes all its new tokens with it.
 """
 
 import asyncio
 import os
 from collections.abc import Callable
 
-_TURN_SECONDS = 0.02
+from thinksplit.protocol.messages import TOLERATED_LAG_SECONDS
+
+_TICK_SECONDS = 0.02
 """Messages that leave together are batched by the next step, which costs less than a trickle."""
-_BURST_SECONDS = 2 * _TURN_SECONDS
-_TOLERATED_LAG = 0.1
+_BURST_SECONDS = 2 * _TICK_SECONDS
+_RATE_PER_CORE = 700
+"""A message takes about 1.4 ms of CPU time in all."""
+_USEFUL_CORES = 3
+"""Each process on a message's way has one thread for it, which more cores do not speed up."""
 
 Send = Callable[[], None]
 
 
 def affordable_rate() -> float:
-    """A message takes over a millisecond in all, and no one process on its way manages 3,000."""
-    return 700 * min(len(os.sched_getaffinity(0)), 3)
+    return _RATE_PER_CORE * min(len(os.sched_getaffinity(0)), _USEFUL_CORES)
 
 
 class Pacer:
     def __init__(self, messages_per_second: float) -> None:
+        self.lag = 0.0
+        """How long chunks have lately waited for postprocessing, in seconds."""
         self._loop = asyncio.get_running_loop()
-        self._limit = self._rate = messages_per_second
+        self._limit = messages_per_second
         self._credit = 1.0
         self._credited_at = self._loop.time()
         self._line: dict[Send, None] = {}
-        self._turn: asyncio.TimerHandle | None = None
+        self._is_serving_line = False
 
     def request(self, send: Send) -> None:
-        """Call `send` now if there is room, else once in its turn."""
-        if self._turn is None and self._spend():
+        """Call `send` now if there is room, else once it is first in line. It must not raise."""
+        if not self._is_serving_line and self._spend():
             send()
             return
         self._line[send] = None
-        if self._turn is None:
-            self._turn = self._loop.call_later(_TURN_SECONDS, self._serve_line)
+        if not self._is_serving_line:
+            self._is_serving_line = True
+            self._loop.call_later(_TICK_SECONDS, self._serve_line)
 
     def note_sent(self, send: Send) -> None:
         """Account for a message that could not wait."""
         self._line.pop(send, None)
         self._credit = max(self._credit - 1, -self._burst)
 
-    def note_lag(self, seconds: float) -> None:
-        """Slow down while the next step is behind, since Triton's queue to it has no bound."""
-        self._rate = self._limit * _TOLERATED_LAG / max(seconds, _TOLERATED_LAG)
+    @property
+    def _rate(self) -> float:
+        """Lower while postprocessing is behind, since Triton's queue to it has no bound."""
+        return self._limit * TOLERATED_LAG_SECONDS / max(self.lag, TOLERATED_LAG_SECONDS)
 
     @property
     def _burst(self) -> float:
@@ -69,4 +77,6 @@ class Pacer:
             send = next(iter(self._line))
             del self._line[send]
             send()
-        self._turn = self._loop.call_later(_TURN_SECONDS, self._serve_line) if self._line else None
+        self._is_serving_line = bool(self._line)
+        if self._line:
+            self._loop.call_later(_TICK_SECONDS, self._serve_line)

@@ -3,16 +3,15 @@
 import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
-
-import msgspec
+from typing import Any, NamedTuple
 
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Engine, EngineSetup, Generation, Output
 from thinksplit.errors import ContextLengthError, RequestError
 from thinksplit.generation.steering import SteeredTurn, Steering
-from thinksplit.protocol.messages import Context, SamplingConfig
-from thinksplit.protocol.sampling import Sampling, check_sampling
+from thinksplit.protocol.messages import RequestContext
+from thinksplit.protocol.options import Defaults, merge_sampling
+from thinksplit.protocol.sampling import Given, Sampling, check_sampling
 from thinksplit.splitter import Splitter
 
 log = logging.getLogger("thinksplit")
@@ -20,46 +19,51 @@ log = logging.getLogger("thinksplit")
 _MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
+class Plan(NamedTuple):
+    outputs: AsyncGenerator[Output, None]
+    ignored_fields: list[str]
+
+
 class Planner:
     def __init__(
         self, engine: Engine, setup: EngineSetup, splitter: Splitter, default_max_tokens: int
     ) -> None:
-        self.context_length = engine.context_length
         self._engine = engine
         self._splitter = splitter
         self._encoder = PromptEncoder(setup.checkpoint)
         self._vocabulary_size = setup.checkpoint.tokenizer.get_vocab_size()
-        self._default_max_tokens = default_max_tokens
         self._refuses_ignored_fields = setup.refuses_ignored_fields
         self._logged_fields: set[str] = set()
-        self._defaults = _model_defaults(engine, setup.checkpoint.generation_config)
+        of_model = _model_defaults(engine, setup.checkpoint.generation_config)
+        self._defaults = Defaults(sampling=of_model | {"max_tokens": default_max_tokens})
 
-    async def plan(self, context: Context, prompt_ids: list[int]) -> AsyncGenerator[Output, None]:
-        config = context.sampling
-        room = self.context_length - len(prompt_ids)
+    async def plan(self, context: RequestContext, prompt_ids: list[int]) -> Plan:
+        context_length = self._engine.context_length
+        room = context_length - len(prompt_ids)
         if room < 1:
             raise ContextLengthError(
-                f"This model's maximum context length is {self.context_length} tokens, "
+                f"This model's maximum context length is {context_length} tokens, "
                 f"and the prompt has {len(prompt_ids)}, which leaves no room for an answer."
             )
-        sampling = _overlay(self._defaults, config)
+        config = merge_sampling(context.sampling, [*context.defaults, self._defaults])
+        sampling = config.for_engine()
         if (token_id := max(sampling.logit_bias, default=0)) >= self._vocabulary_size:
-            raise RequestError(f"logit_bias names the token {token_id}, which does not exist")
-        default = max(self._default_max_tokens, sampling.min_tokens)
-        generation = Generation(prompt_ids, min(config.max_tokens or default, room), sampling)
+            message = f"logit_bias names the token {token_id}, which does not exist"
+            raise RequestError(message, param="logit_bias")
+        generation = Generation(prompt_ids, min(config.max_tokens, room), sampling)
         if sampling.min_tokens > generation.max_tokens:
-            raise RequestError(f"min_tokens is more than the {generation.max_tokens} allowed")
-
-        context.ignored_fields = self._ignored_fields(sampling)
+            message = f"min_tokens is more than the {generation.max_tokens} allowed"
+            raise RequestError(message, param="min_tokens")
+        ignored_fields = self._ignored_fields(sampling)
 
         budget = None if config.thinking_token_budget == -1 else config.thinking_token_budget
-        steering = Steering(context.split, budget, config.guide)
+        steering = Steering(context.split.options, budget, config.guide)
         if not steering.is_needed:
             self._engine.check(sampling, None)
-            return self._engine.generate(generation)
+            return Plan(self._engine.generate(generation), ignored_fields)
         turn = SteeredTurn(self._engine, self._splitter, self._encoder, generation, steering)
         await turn.check()
-        return turn.run()
+        return Plan(turn.run(), ignored_fields)
 
     def engine_failure(self) -> str | None:
         return self._engine.failure()
@@ -75,27 +79,21 @@ class Planner:
         ignored = self._engine.ignored(sampling)
         for name, reason in ignored.items():
             if self._refuses_ignored_fields:
-                raise RequestError(f"{name}: {reason}")
+                raise RequestError(f"{name}: {reason}", param=name)
             if name not in self._logged_fields:
                 self._logged_fields.add(name)
                 log.warning("%s is accepted but not applied: %s", name, reason)
         return list(ignored)
 
 
-def _overlay(sampling: Sampling, config: SamplingConfig) -> Sampling:
-    given = {name: getattr(config, name) for name in Sampling.__struct_fields__}
-    return msgspec.structs.replace(sampling, **{k: v for k, v in given.items() if v is not None})
-
-
-def _model_defaults(engine: Engine, generation_config: dict[str, Any]) -> Sampling:
-    defaults = Sampling()
+def _model_defaults(engine: Engine, generation_config: dict[str, Any]) -> Given:
+    """Those values of the model's own that the engine applies."""
+    defaults: Given = {}
     for name in _MODEL_DEFAULTS:
         try:
-            candidate = _overlay(
-                defaults, SamplingConfig(**check_sampling({name: generation_config.get(name)}))
-            )
-            engine.check(candidate, None)
-            reason = engine.ignored(candidate).get(name)
+            candidate = defaults | check_sampling({name: generation_config.get(name)})
+            engine.check(Sampling(**candidate), None)
+            reason = engine.ignored(Sampling(**candidate)).get(name)
         except RequestError as error:
             reason = str(error)
         if reason:

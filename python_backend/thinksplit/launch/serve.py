@@ -125,7 +125,7 @@ class _Supervisor:
 
 def _prepare(settings: Settings, repository: Path) -> None:
     settings = msgspec.structs.replace(settings, engine=choose_engine(settings.engine))
-    folder = check_settings(settings, logs_family=False)  # Preprocessing will.
+    folder = check_settings(settings, logs_family=False)  # The preprocessing step logs it.
     log.info("the engine is %s", settings.engine)
     # With the folder named, no step has to ask the hub again.
     write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)

@@ -1,132 +1,210 @@
-"""What travels inside the packed tensors, as MessagePack."""
+"""The messages between a frontend and the three steps, in the order in which they travel.
 
-from typing import Annotated, Any, Literal
+A channel is a line of `Chunk`s from the engine step to postprocessing, each with the new tokens of
+all its streams. A frontend's streams share one channel. Any other caller's request gets a private
+channel, which carries that one stream. A stream is known by its number within its channel.
+"""
+
+from typing import Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import Struct
 
 from thinksplit.chat import ChatFormat
-from thinksplit.protocol.sampling import Guide, TokenLogprobs
+from thinksplit.protocol.errors import Failure
+from thinksplit.protocol.options import Defaults
+from thinksplit.protocol.sampling import Given, TokenLogprobs
 from thinksplit.split.events import Event
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.scanner import Ending
 
 HEARTBEAT_SECONDS = 1.0
-"""The engine step sends a chunk for each live stream at least this often."""
+"""A channel with live streams gets a chunk about this often, and its reader renews its lease."""
 LEASE_SECONDS = 10.0
-"""A stream whose chunks have not reached postprocessing for this long has lost its client."""
+"""A channel whose lease has not been renewed for this long has lost its reader."""
+TOLERATED_LAG_SECONDS = 0.1
+"""When chunks wait longer for postprocessing, the engine step sends fewer."""
 
-MAX_CACHE_SALT_BYTES = 256
-"""TensorRT-LLM 1.3 takes no more."""
+COMMAND_PARAMETER = "thinksplit"
+"""The request parameter that holds a `Command` as JSON.
 
-_INT32 = 2**31 - 1
-_Count = Annotated[int, Meta(ge=0, le=_INT32)]
-_Share = Annotated[float, Meta(ge=0, le=1)]
-_Penalty = Annotated[float, Meta(ge=-2, le=2)]
-
-
-class SamplingConfig(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The `sampling_config` input. What a request leaves out takes the model's default."""
-
-    max_tokens: Annotated[int, Meta(ge=1)] | None = None
-    thinking_token_budget: Annotated[int, Meta(ge=-1, le=_INT32)] | None = None
-    """-1 lifts the operator's default."""
-    guide: Guide | None = None
-
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: _Share | None = None
-    top_k: Annotated[int, Meta(ge=-1, le=_INT32)] | None = None
-    min_p: _Share | None = None
-    repetition_penalty: Annotated[float, Meta(gt=0, le=100)] | None = None
-    presence_penalty: _Penalty | None = None
-    frequency_penalty: _Penalty | None = None
-    seed: int | None = None
-    logit_bias: dict[_Count, Annotated[float, Meta(ge=-100, le=100)]] | None = None
-    min_tokens: _Count | None = None
-    ignore_eos: bool | None = None
-    logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
-    cache_salt: str | None = None
-
-    def __post_init__(self) -> None:
-        # An empty salt is most likely a tenant's name that went missing, and would isolate nobody.
-        salt = self.cache_salt
-        if salt is not None and not 0 < len(salt.encode()) <= MAX_CACHE_SALT_BYTES:
-            raise ValueError(f"cache_salt must have from 1 to {MAX_CACHE_SALT_BYTES} bytes")
-        # Clients write "all" as -1, a negative seed, and "no limit" as any huge number.
-        if self.top_k == -1:
-            self.top_k = 0
-        if self.seed is not None:
-            self.seed %= 2**64
-        if self.max_tokens is not None:
-            self.max_tokens = min(self.max_tokens, _INT32)
+Unlike a tensor, a parameter needs no declaration, so it works in a repository of any age.
+"""
 
 
-class Description(msgspec.Struct, kw_only=True):
-    """All that a frontend needs to know of a model. Getting it exercises each of the steps."""
+class StreamId(Struct, frozen=True, array_like=True):
+    channel: str
+    number: int
+
+
+# From a frontend to preprocessing.
+
+
+class Submit(Struct, tag=True, omit_defaults=True):
+    """Generate for this request's tensors, and answer on a shared channel."""
+
+    stream: StreamId
+    is_streamed: bool
+    defaults: Defaults = Defaults()
+
+
+class ReadChannel(Struct, tag=True):
+    """Answer this request with the channel's updates, and end the request that did so until now."""
+
+    channel: str
+
+
+class LoadedStep(Struct, frozen=True):
+    name: str
+    load_id: str
+    """Changes whenever Triton loads the step anew, and its settings may have changed."""
+
+
+class Health(Struct, tag=True):
+    """Passes through the steps, and each that can serve adds itself."""
+
+    steps: list[LoadedStep] = []
+
+
+Command = Submit | ReadChannel | Health
+
+
+# From preprocessing to the engine step, in the tensor `context`.
+
+
+class Description(Struct, kw_only=True, tag=True):
+    """All that a frontend needs to know of a model. Each step fills in its part."""
 
     name: str
     family: str
     chat: ChatFormat
     engine_step: str
     context_length: int = 0
+    steps: list[LoadedStep] = []
 
 
-class Context(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """What preprocessing tells the later steps. It reaches postprocessing on the first chunk."""
+class SplitContext(Struct, kw_only=True, omit_defaults=True):
+    """What postprocessing needs of a request. It can only get there through the engine step."""
 
-    version: Literal[1]
-    key: str
-    """Request ids may be empty or repeated; this never is."""
+    request_id: str
     received_at: float
     """On the monotonic clock, which the steps share with their machine."""
-    cancel_key: str = ""
-    stream: bool = False
-    return_events: bool = False
+    is_streamed: bool = False
+    returns_events: bool = False
     input_tokens: int = 0
     prompt_tail: list[int] = []
     echo: str = ""
-    split: SplitOptions = msgspec.field(default_factory=SplitOptions)
-    sampling: SamplingConfig = msgspec.field(default_factory=SamplingConfig)
-    description: Description | None = None
-    """Set when the request only asks for this."""
-    ignored_fields: list[str] = []
-    """The engine step lists here the sampling fields that its engine does not apply."""
+    options: SplitOptions = msgspec.field(default_factory=SplitOptions)
 
 
-class Chunk(msgspec.Struct, array_like=True, omit_defaults=True):
-    key: str
+class RequestContext(Struct, kw_only=True, omit_defaults=True, tag=True):
+    split: SplitContext
+    sampling: Given = {}
+    defaults: list[Defaults] = []
+    """The frontend's and the repository's, which the engine step completes with the model's."""
+    stream: StreamId | None = None
+    """None gets a private channel."""
+    cancel_key: str = ""
+
+
+class Refusal(Struct, tag=True):
+    """Preprocessing's refusal of a `Submit`, on its way to the channel."""
+
+    stream: StreamId
+    failure: Failure
+
+
+ForEngine = RequestContext | Refusal | ReadChannel | Health | Description
+
+
+# From the engine step to postprocessing, in the tensor `chunk`.
+
+
+class Start(Struct, array_like=True):
+    context: SplitContext
+    ignored_fields: list[str]
+    """The sampling fields that the engine does not apply."""
+
+
+class End(Struct, array_like=True):
+    """A stream that ends without having started was refused."""
+
+    outcome: Ending | Failure
+    cached_tokens: int = 0
+
+
+class Chunk(Struct, kw_only=True, omit_defaults=True, tag=True):
+    """What has happened to a channel's streams since its last chunk, each by its number."""
+
+    channel: str
     index: int
     sent_at: float
-    token_ids: list[int]
-    logprobs: list[TokenLogprobs] = []
-    context: Context | None = None
-    finish_reason: Ending | None = None
-    cached_tokens: int = 0
-    error: str | None = None
-
-    @property
-    def is_last(self) -> bool:
-        return self.finish_reason is not None or self.error is not None
+    is_shared: bool = False
+    starts: dict[int, Start] = {}
+    tokens: dict[int, list[int]] = {}
+    logprobs: dict[int, list[TokenLogprobs]] = {}
+    ends: dict[int, End] = {}
+    is_last: bool = False
 
 
-class Report(msgspec.Struct, omit_defaults=True):
-    """Postprocessing's word to the engine step."""
-
-    heard: list[str] = []
-    """Renews the leases of these streams."""
-    unwanted: list[str] = []
-    lag: float | None = None
-    """How long chunks have lately waited for postprocessing, in seconds."""
+ForPostprocessing = Chunk | Health | Description
 
 
-class Update(msgspec.Struct, array_like=True, omit_defaults=True):
-    """The `events` output. A streamed request gets one as soon as it is admitted."""
+# From postprocessing to the caller, in the tensor `events`.
+
+
+class Update(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The news of one stream. Its first update tells that it was admitted, and may be empty."""
 
     events: list[Event]
-    logprobs: list[dict[str, Any]] = []
+    logprobs: tuple[dict[str, Any], ...] = ()
     """Of content tokens, in OpenAI's shape."""
     input_tokens: int = 0
     """Like `cached_tokens`, on the update that holds `Finish`."""
     cached_tokens: int = 0
-    ignored_fields: list[str] = []
-    """The sampling fields that the engine does not apply, on a request's first update."""
+    ignored_fields: tuple[str, ...] = ()
+    """On the first update."""
+    failure: Failure | None = None
+    """Ends the stream in place of `Finish`, after this update's events."""
+
+
+class ChannelUpdate(Struct, array_like=True):
+    index: int
+    updates: dict[int, Update]
+    ended: list[int]
+    is_last: bool
+
+
+# Straight to the engine step, in the tensor `report`.
+
+
+class Report(Struct, omit_defaults=True, tag=True):
+    """From a channel's reader: a frontend for a shared one, postprocessing for a private one."""
+
+    renewed: list[str] = []
+    cancelled: list[StreamId] = []
+    closed: list[str] = []
+    silent: list[str] = []
+    """Postprocessing asks about these, as Triton drops the last chunk of a cancelled request.
+
+    The engine step answers with a list of those that are closed.
+    """
+    lag: float | None = None
+    """How long chunks have lately waited for postprocessing, in seconds."""
+
+
+class Presence(Struct, tag=True):
+    """A frontend keeps this request open for as long as its channel.
+
+    If the frontend dies, Triton cancels all its requests. The engine step sees that only on a
+    request that was made straight to it.
+    """
+
+    channel: str
+
+
+class ContextLengthQuery(Struct, tag=True):
+    """Is answered in the tensor `context_length`."""
+
+
+Control = Report | Presence | ContextLengthQuery

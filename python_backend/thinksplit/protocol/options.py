@@ -48,7 +48,8 @@ def merge_split(
 
 def merge_sampling(given: Given, defaults: Sequence[Defaults]) -> SamplingConfig:
     """All values have been through `check_sampling`."""
-    config = SamplingConfig(**ChainMap(given, *(each.sampling for each in defaults)))
+    values = ChainMap(given, *(each.sampling for each in defaults))
+    config = msgspec.convert(dict(values), SamplingConfig)
     # Only a limit that the request set itself can contradict its `min_tokens`.
     if "max_tokens" not in given and config.max_tokens < config.min_tokens:
         return msgspec.structs.replace(config, max_tokens=config.min_tokens)

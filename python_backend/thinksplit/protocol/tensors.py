@@ -1,13 +1,10 @@
-"""The tensors of the ensemble and its steps, and how an error's kind crosses Triton.
+"""The tensors of the ensemble and its steps.
 
 Triton refuses inputs that a model does not declare, and repositories outlive releases. So a tensor
 listed here is never renamed or removed, and new options go into the two JSON inputs.
 """
 
-import re
 from typing import NamedTuple
-
-from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
 
 STEPS = ("preprocessing", "tensorrt_llm", "postprocessing")
 """The steps' names in Triton end in these."""
@@ -90,28 +87,3 @@ ENGINE_INPUTS = (
     Tensor("report", "UINT8", (-1,)),
 )
 ENGINE_OUTPUTS = (CHUNK, Tensor("context_length", "INT32"))
-
-STOPPED = "the request was stopped by its cancel_key"
-
-# A streamed response carries no status code, only the error's text.
-_CODES: dict[str, type[Exception]] = {
-    "context_length_exceeded": ContextLengthError,
-    "invalid_request": RequestError,
-    "unavailable": UnavailableError,
-    "generation_failed": GenerationError,
-}
-_CODE = re.compile(rf"\[({'|'.join(_CODES)})\] ")
-
-
-def error_text(error: BaseException) -> str:
-    for code, kind in _CODES.items():
-        if isinstance(error, kind):
-            return f"[{code}] {error}"
-    return f"[generation_failed] {type(error).__name__}: {error}"
-
-
-def error_from_text(text: str) -> Exception:
-    """The error that `error_text` wrote. Any other text is Triton's own: a model is not there."""
-    if found := _CODE.search(text):
-        return _CODES[found[1]](text[found.end() :])
-    return UnavailableError(f"Triton: {text}")

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,10 +17,10 @@ import msgspec
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
-from thinksplit.protocol.messages import Report
+from thinksplit.errors import UnavailableError
+from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure, Kind
+from thinksplit.protocol.messages import ContextLengthQuery, Control, LoadedStep, Report
 from thinksplit.protocol.settings import Settings
-from thinksplit.protocol.tensors import error_text
 
 Request = Any
 Sender = Any
@@ -29,11 +30,10 @@ log = logging.getLogger("thinksplit")
 
 _FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
 # By name, because Triton adds its classes to `pb_utils` only after it has imported a model.
-_STATUS: dict[type[BaseException], str] = {
-    RequestError: "INVALID_ARG",
-    ContextLengthError: "INVALID_ARG",
-    UnavailableError: "UNAVAILABLE",
-    GenerationError: "INTERNAL",
+_STATUS: dict[Kind, str] = {
+    "invalid_request": "INVALID_ARG",
+    "context_length_exceeded": "INVALID_ARG",
+    "unavailable": "UNAVAILABLE",
 }
 
 
@@ -42,7 +42,7 @@ _STATUS: dict[type[BaseException], str] = {
 _lingering: deque[Any] = deque(maxlen=1024)
 
 
-class _TritonLog(logging.Handler):
+class _TritonLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         write = pb_utils.Logger.log_info
         if record.levelno >= logging.WARNING:
@@ -59,6 +59,10 @@ def read_settings(args: Mapping[str, str]) -> Settings:
     return Settings.from_parameters(texts, Path(args["model_repository"]))
 
 
+def loaded_step(args: Mapping[str, str]) -> LoadedStep:
+    return LoadedStep(args["model_name"], uuid.uuid4().hex)
+
+
 def _ascii_alias(model: str) -> str:
     """Triton's Python encodes file names as ASCII whatever the locale, so it cannot open others."""
     folder = Path(os.fsdecode(model.encode()))
@@ -72,7 +76,7 @@ def _ascii_alias(model: str) -> str:
 
 
 def log_to_triton() -> None:
-    log.addHandler(_TritonLog())
+    log.addHandler(_TritonLogHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
 
@@ -86,7 +90,7 @@ def read_input(request: Request, name: str) -> Array:
     return array
 
 
-def packed(message: msgspec.Struct) -> Array:
+def packed(message: object) -> Array:
     return np.frombuffer(msgspec.msgpack.encode(message), np.uint8).reshape(1, -1)
 
 
@@ -97,20 +101,32 @@ def respond(sender: Sender, outputs: Mapping[str, Array], *, final: bool = True)
     sender.send(response, _FINAL if final else 0)
 
 
-def fail(sender: Sender, error: BaseException) -> None:
-    if type(error) not in _STATUS:
+def failure_of(error: Exception) -> Failure:
+    if not isinstance(error, EXPECTED_ERRORS):
         log.error("a request failed unexpectedly", exc_info=error)
-    status = getattr(pb_utils.TritonError, _STATUS.get(type(error), "INTERNAL"))
-    reason = pb_utils.TritonError(error_text(error), status)
+    return Failure.of(error)
+
+
+def fail(sender: Sender, failure: Failure) -> None:
+    status = getattr(pb_utils.TritonError, _STATUS.get(failure.kind, "INTERNAL"))
+    reason = pb_utils.TritonError(failure.text(), status)
     sender.send(pb_utils.InferenceResponse([], error=reason), _FINAL)
 
 
-def tell_engine(engine_step: str, report: Report) -> int:
-    """Send a report through BLS. The engine step answers with its context length."""
+def ask_context_length(engine_step: str) -> int:
+    return int(_call_engine(engine_step, ContextLengthQuery(), "context_length").item())
+
+
+def send_report(engine_step: str, report: Report) -> list[str]:
+    """Returns those of the report's silent channels that are closed."""
+    return msgspec.msgpack.decode(_call_engine(engine_step, report, "chunk").data, type=list[str])
+
+
+def _call_engine(engine_step: str, message: Control, output: str) -> Array:
     request = pb_utils.InferenceRequest(
         model_name=engine_step,
-        inputs=[pb_utils.Tensor("report", packed(report))],
-        requested_output_names=["context_length"],
+        inputs=[pb_utils.Tensor("report", packed(message))],
+        requested_output_names=[output],
     )
     try:
         responses = request.exec(decoupled=True)
@@ -120,7 +136,8 @@ def tell_engine(engine_step: str, report: Report) -> int:
         raise UnavailableError(f"{engine_step} cannot be reached: {error}") from None
     if response.has_error():
         raise UnavailableError(f"{engine_step} cannot be reached: {response.error().message()}")
-    return int(pb_utils.get_output_tensor_by_name(response, "context_length").as_numpy().item())
+    array: Array = pb_utils.get_output_tensor_by_name(response, output).as_numpy()
+    return array
 
 
 def release_calls() -> None:

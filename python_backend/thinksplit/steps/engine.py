@@ -1,12 +1,13 @@
 """The second step, named `tensorrt_llm` whatever its engine: it streams chunks of token ids.
 
-The engine and the dispatcher live on an event loop in their own thread. `execute` only hands
+The engine and the scheduler live on an event loop in their own thread. `execute` only hands
 requests over, so a `stop` is never stuck behind a generation.
 """
 
 import asyncio
 import signal
 import threading
+from collections.abc import Callable
 from concurrent.futures import wait
 
 import msgspec
@@ -14,10 +15,21 @@ import numpy as np
 import uvloop
 
 from thinksplit.engines.registry import build_engine, engine_setup
-from thinksplit.errors import RequestError, SetupError
+from thinksplit.errors import RequestError, SetupError, UnavailableError
 from thinksplit.generation.planner import Planner
-from thinksplit.generation.scheduler import Dispatcher
-from thinksplit.protocol.messages import Chunk, Context, Report
+from thinksplit.generation.scheduler import Scheduler
+from thinksplit.protocol.messages import (
+    Chunk,
+    Control,
+    Description,
+    ForEngine,
+    Health,
+    Presence,
+    ReadChannel,
+    Refusal,
+    Report,
+    RequestContext,
+)
 from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
@@ -25,20 +37,29 @@ from thinksplit.steps.inputs import Inputs
 
 _EXIT_SECONDS = 3
 
+_decode_context = msgspec.msgpack.Decoder(ForEngine).decode
+_decode_control = msgspec.msgpack.Decoder(Control).decode
 
-class _Outlet:
+
+class _TritonRequest:
+    """The scheduler's `ChunkSender` and `OpenRequest`."""
+
     def __init__(self, sender: Sender) -> None:
         self._sender = sender
 
-    def send(self, chunk: Chunk) -> None:
-        backend.respond(self._sender, {"chunk": backend.packed(chunk)}, final=chunk.is_last)
+    def send(self, chunk: Chunk, *, is_final: bool) -> None:
+        backend.respond(self._sender, {"chunk": backend.packed(chunk)}, final=is_final)
 
-    def refuse(self, error: Exception) -> None:
-        backend.fail(self._sender, error)
+    def is_cancelled(self) -> bool:
+        return bool(self._sender.is_cancelled())
+
+    def end(self) -> None:
+        backend.respond(self._sender, {})
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
+        self._step = backend.loaded_step(args)
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="engine", daemon=True)
         self._thread.start()
@@ -52,7 +73,7 @@ class TritonPythonModel:
 
     def is_ready(self) -> bool:
         """Triton asks this in its releases since March 2026."""
-        return not self._dispatcher.is_broken
+        return self._scheduler.failure is None
 
     def execute(self, requests: list[Request]) -> None:
         for request in requests:
@@ -60,7 +81,7 @@ class TritonPythonModel:
             try:
                 self._hand_over(backend.read_inputs(request), sender)
             except Exception as error:
-                backend.fail(sender, error)
+                backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
@@ -82,24 +103,65 @@ class TritonPythonModel:
         setup = engine_setup(settings, checkpoint, splitter)
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
-        self._dispatcher = Dispatcher(planner, settings)
+        self._scheduler = Scheduler(planner, settings)
 
     async def _close(self) -> None:
-        await self._dispatcher.close()
+        await self._scheduler.close()
         self._engine.close()
 
     def _hand_over(self, arrays: dict[str, backend.Array], sender: Sender) -> None:
-        inputs, on_loop = Inputs(arrays), self._loop.call_soon_threadsafe
+        inputs = Inputs(arrays)
         if "context" in arrays:
-            context = msgspec.msgpack.decode(arrays["context"].data, type=Context)
-            on_loop(self._dispatcher.submit, context, inputs.values("input_ids"), _Outlet(sender))
-            return
-        if "report" in arrays:
-            report = msgspec.msgpack.decode(arrays["report"].data, type=Report)
-            on_loop(self._dispatcher.hear, report)
+            message = _decode_context(arrays["context"].data)
+            prompt_ids = inputs.values("input_ids")
+            self._on_loop(sender, lambda: self._take(message, prompt_ids, sender))
+        elif "report" in arrays:
+            control = _decode_control(arrays["report"].data)
+            self._on_loop(sender, lambda: self._take_control(control, sender))
         elif inputs.flag("stop") and (cancel_key := inputs.text("cancel_key")):
-            on_loop(self._dispatcher.stop, cancel_key)
+            self._loop.call_soon_threadsafe(self._scheduler.stop, cancel_key)
+            # Triton's clients wait for a response, and do not see one that has no output.
+            self._send_context_length(sender)
         else:
             raise RequestError("this step takes only `stop` with a `cancel_key`; call the ensemble")
+
+    def _on_loop(self, sender: Sender, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                backend.fail(sender, backend.failure_of(error))
+
+        self._loop.call_soon_threadsafe(guarded)
+
+    def _take(self, message: ForEngine, prompt_ids: list[int], sender: Sender) -> None:
+        scheduler = self._scheduler
+        match message:
+            case RequestContext():
+                scheduler.submit(message, prompt_ids, _TritonRequest(sender))
+                if message.stream:  # All that there is to say goes through the channel.
+                    backend.respond(sender, {})
+            case Refusal():
+                scheduler.refuse(message)
+                backend.respond(sender, {})
+            case ReadChannel():
+                scheduler.send_through(message.channel, _TritonRequest(sender))
+            case Health() | Description():
+                if scheduler.failure:
+                    raise UnavailableError(scheduler.failure)
+                message.steps.append(self._step)
+                if isinstance(message, Description):
+                    message.context_length = self._engine.context_length
+                backend.respond(sender, {"chunk": backend.packed(message)})
+
+    def _take_control(self, control: Control, sender: Sender) -> None:
+        if isinstance(control, Report):
+            backend.respond(sender, {"chunk": backend.packed(self._scheduler.take_report(control))})
+        elif isinstance(control, Presence):
+            self._scheduler.watch(control.channel, _TritonRequest(sender))
+        else:
+            self._send_context_length(sender)
+
+    def _send_context_length(self, sender: Sender) -> None:
         length = np.array([[self._engine.context_length]], np.int32)
         backend.respond(sender, {"context_length": length})

@@ -3,25 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from thinksplit.errors import RequestError
 from thinksplit.protocol.json_input import MAX_CONFIG_BYTES, parse_json_object
-from thinksplit.protocol.messages import SamplingConfig
-from thinksplit.split.options import SplitOptions
+from thinksplit.protocol.sampling import Given, SamplingConfig, check_sampling
+from thinksplit.protocol.tensors import ENSEMBLE_INPUTS
 
-_SAMPLING_TENSORS = (
-    "max_tokens",
-    "min_tokens",
-    "temperature",
-    "top_p",
-    "top_k",
-    "repetition_penalty",
-    "presence_penalty",
-    "frequency_penalty",
-    "seed",
-)
+_SAMPLING_TENSORS = {each.name for each in ENSEMBLE_INPUTS} & {*SamplingConfig.__struct_fields__}
 
 # The stock inputs that are not honoured, with the values that change nothing.
 _HARMLESS: dict[str, tuple[object, ...]] = {
@@ -38,22 +27,6 @@ _HARMLESS: dict[str, tuple[object, ...]] = {
     "lora_weights": (),
     "lora_config": (),
 }
-
-
-def split_options(values: Mapping[str, Any]) -> SplitOptions:
-    try:
-        return SplitOptions.parse(values)
-    except ValueError as error:
-        raise RequestError(str(error)) from None
-
-
-def sampling_config(values: Mapping[str, Any]) -> SamplingConfig:
-    try:
-        return msgspec.convert(values, SamplingConfig, str_keys=True)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at ")
-        name = place.rpartition("$.")[2].strip("`") or "sampling_config"
-        raise RequestError(f"{name}: {problem}") from None
 
 
 class Inputs:
@@ -84,30 +57,27 @@ class Inputs:
             if name in self._arrays and any(v not in harmless for v in self._arrays[name].flat):
                 raise RequestError(f"{name} is not supported with this value; leave it out")
 
-    def split_options(self, defaults: Mapping[str, Any]) -> SplitOptions:
-        options = split_options({**defaults, **self._json("split_config")})
-        if words := [word for word in self.texts("stop_words") if word]:
-            options = split_options(
-                msgspec.structs.asdict(options) | {"stop": [*options.stop, *words]}
-            )
-        if isinstance(options.tool_choice, dict):  # A named function is called exactly once.
-            options = msgspec.structs.replace(options, parallel_tool_calls=False)
-        return options
+    def split(self) -> Given:
+        return self._json("split_config")
 
-    def sampling_config(self, defaults: Mapping[str, Any]) -> SamplingConfig:
-        stock = {name: value for name in _SAMPLING_TENSORS for value in self.values(name)}
+    def stop_words(self) -> list[str]:
+        return [word for word in self.texts("stop_words") if word]
+
+    def sampling(self) -> Given:
+        names = _SAMPLING_TENSORS & self._arrays.keys()
+        stock = {name: value for name in names for value in self.values(name)}
         if self.flag("return_log_probs"):
             stock["logprobs"] = 0
         kind, source = self.text("guided_decoding_guide_type"), self.text("guided_decoding_guide")
         if kind or source:
             stock["guide"] = {"kind": "json_object" if kind == "json" else kind, "source": source}
-        config = sampling_config({**defaults, **stock, **self._json("sampling_config")})
-        if config.guide and config.guide.kind == "json_schema":
-            self._parse(config.guide.source, "the guide's schema")
-        return config
+        given = check_sampling(stock | self._json("sampling_config"))
+        if (guide := given.get("guide")) and guide.kind == "json_schema":
+            self._parse(guide.source, "the guide's schema")
+        return given
 
     def _json(self, name: str) -> dict[str, Any]:
-        given = self._parse(self.text(name) or "{}", name)
+        given = self._parse(text, name) if (text := self.text(name)) else {}
         return {key: value for key, value in given.items() if value is not None}
 
     @staticmethod

@@ -4,15 +4,13 @@ Each metric update is a round trip to Triton, so they are summed up and publishe
 """
 
 import json
-import time
 from collections import Counter, deque
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from thinksplit.protocol.tensors import STOPPED
 from thinksplit.steps.backend import log
-from thinksplit.steps.stream_state import Reply
+from thinksplit.steps.stream_state import StreamRecord
 
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300]
 _METRICS = {
@@ -33,9 +31,9 @@ _LABELS = {
 }
 
 
-class Ledger:
+class Metrics:
     def __init__(self, model: str) -> None:
-        self._ended: deque[tuple[Reply, float]] = deque()
+        self._ended: deque[StreamRecord] = deque()
         self._live = 0
         self._families: list[Any] = []
         self._metrics: dict[tuple[str, str], Any] = {}
@@ -46,18 +44,18 @@ class Ledger:
             self._metrics.clear()
             log.warning("no metrics: %s", error)
 
-    def record_end(self, reply: Reply) -> None:
-        self._ended.append((reply, time.monotonic() - reply.context.received_at))
+    def record(self, ended: StreamRecord) -> None:
+        self._ended.append(ended)
 
     def publish(self, live_streams: int) -> None:
         totals: Counter[tuple[str, str]] = Counter()
         for _ in range(len(self._ended)):
-            reply, seconds = self._ended.popleft()
-            totals.update(self._account(reply, seconds))
+            totals.update(self._account(self._ended.popleft()))
         if not self._metrics:
             return
-        for key, amount in (+totals).items():
-            self._metrics[key].increment(amount)
+        for key, amount in totals.items():
+            if amount:
+                self._metrics[key].increment(amount)
         if live_streams != self._live:
             self._live = live_streams
             self._metrics["live_streams", ""].set(live_streams)
@@ -82,31 +80,28 @@ class Ledger:
             labels = {"model": model} | ({label: value} if label else {})
             self._metrics[name, value] = family.Metric(labels=labels, **buckets)
 
-    def _account(self, reply: Reply, seconds: float) -> dict[tuple[str, str], int]:
-        stream, context = reply.stream, reply.context
-        failed = reply.error and str(reply.error) != STOPPED
-        ending = reply.finish.reason if reply.finish else "error" if failed else "aborted"
+    def _account(self, ended: StreamRecord) -> dict[tuple[str, str], int]:
+        """Logs a stream and observes its times. Returns what it adds to the counters."""
         log.info(
             "request id=%s finish=%s prompt_tokens=%d output_tokens=%d reasoning_tokens=%d "
             "seconds=%.3f",
-            json.dumps(reply.request_id[:128] or context.key),
-            ending,
-            context.input_tokens,
-            stream.output_tokens,
-            stream.reasoning_tokens,
-            seconds,
+            json.dumps(ended.request_id[:128]),
+            ended.ending,
+            ended.input_tokens,
+            ended.output_tokens,
+            ended.reasoning_tokens,
+            ended.seconds,
         )
-        self._observe("time_to_first_token_seconds", reply.first_token_seconds)
-        if context.stream:
-            self._observe("time_to_first_answer_token_seconds", reply.first_answer_seconds)
+        self._observe("time_to_first_token_seconds", ended.first_token_seconds)
+        self._observe("time_to_first_answer_token_seconds", ended.first_answer_seconds)
         return {
-            ("requests_total", ending): 1,
-            ("tokens_total", "prompt"): context.input_tokens,
-            ("tokens_total", "cached"): reply.cached_tokens,
-            ("tokens_total", "reasoning"): stream.reasoning_tokens,
-            ("tokens_total", "answer"): stream.output_tokens - stream.reasoning_tokens,
-            ("reasoning_cut_short_total", ""): reply.was_cut_in_reasoning,
-            ("malformed_calls_total", ""): reply.count_malformed_calls() if reply.finish else 0,
+            ("requests_total", ended.ending): 1,
+            ("tokens_total", "prompt"): ended.input_tokens,
+            ("tokens_total", "cached"): ended.cached_tokens,
+            ("tokens_total", "reasoning"): ended.reasoning_tokens,
+            ("tokens_total", "answer"): ended.output_tokens - ended.reasoning_tokens,
+            ("reasoning_cut_short_total", ""): ended.was_cut_in_reasoning,
+            ("malformed_calls_total", ""): ended.malformed_calls,
         }
 
     def _observe(self, name: str, seconds: float | None) -> None:

@@ -1,7 +1,8 @@
 """The third step: one splitter for each live stream.
 
 Each chunk arrives as a request of its own. Failing one in mid-stream would make Triton hold the
-ensemble request for ever, so a fault is kept, the engine is stopped, and the last chunk fails.
+ensemble request for ever, so a fault is kept, the engine is told to stop, and the fault is reported
+at the stream's end.
 """
 
 import threading
@@ -10,127 +11,129 @@ import time
 import msgspec
 import numpy as np
 
-from thinksplit.errors import GenerationError, UnavailableError
-from thinksplit.protocol.messages import LEASE_SECONDS, Chunk, Report
-from thinksplit.protocol.tensors import error_from_text
+from thinksplit.errors import UnavailableError
+from thinksplit.protocol.messages import (
+    Chunk,
+    Description,
+    ForPostprocessing,
+    Health,
+    Report,
+    Update,
+)
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender, log
-from thinksplit.steps.metrics import Ledger
-from thinksplit.steps.stream_state import Reply
+from thinksplit.steps.channel_state import ChannelState, ChannelStates
+from thinksplit.steps.metrics import Metrics
 
 _REPORT_SECONDS = 0.25
-_ABANDONED_SECONDS = 2 * LEASE_SECONDS
 
-_decode_chunk = msgspec.msgpack.Decoder(Chunk).decode
+_decode = msgspec.msgpack.Decoder(ForPostprocessing).decode
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         settings = backend.read_settings(args)
-        _, self._splitter = settings.open_model()
+        _, splitter = settings.open_model()
         backend.log_to_triton()
+        self._step = backend.loaded_step(args)
         self._engine_step = settings.engine_step
-        self._ledger = Ledger(args["model_name"].removesuffix("postprocessing") + "ensemble")
+        self._metrics = Metrics(args["model_name"].removesuffix("postprocessing") + "ensemble")
+        self._channels = ChannelStates(splitter, self._metrics.record)
         self._lock = threading.Lock()
-        self._replies: dict[str, Reply] = {}
-        self._heard: set[str] = set()
-        self._unwanted: set[str] = set()
-        self._lag = 0.0
         self._is_closing = False
         self._report_now = threading.Event()
-        self._keeper = threading.Thread(target=self._keep_house, name="keeper", daemon=True)
-        self._keeper.start()
+        self._reporter = threading.Thread(target=self._keep_reporting, name="reporter", daemon=True)
+        self._reporter.start()
 
     def execute(self, requests: list[Request]) -> None:
-        by_stream: dict[str, list[tuple[Request, Chunk]]] = {}
+        by_channel: dict[str, list[tuple[Sender, Chunk]]] = {}
         for request in requests:
+            sender = request.get_response_sender()
             try:
-                chunk = _decode_chunk(backend.read_input(request, "chunk").data)
-            except msgspec.MsgspecError as error:
-                backend.fail(request.get_response_sender(), GenerationError(f"bad chunk: {error}"))
-            else:
-                by_stream.setdefault(chunk.key, []).append((request, chunk))
-        for arrivals in by_stream.values():
-            # A stream's chunks that waited together get one response together.
-            *earlier, (request, chunk) = arrivals
-            with self._lock:
-                for each in arrivals:
-                    reply = self._take(*each)
-                if chunk.is_last:
-                    self._replies.pop(chunk.key, None)
-            for unanswered, _ in earlier:
-                backend.respond(unanswered.get_response_sender(), {})
-            self._answer(request.get_response_sender(), chunk, reply)
+                message = _decode(backend.read_input(request, "chunk").data)
+                if isinstance(message, Chunk):
+                    by_channel.setdefault(message.channel, []).append((sender, message))
+                else:
+                    self._answer_for_all_steps(sender, message)
+            except Exception as error:
+                backend.fail(sender, backend.failure_of(error))
+        for arrivals in by_channel.values():
+            *earlier, (sender, _) = arrivals
+            try:
+                for unanswered, _ in earlier:
+                    backend.respond(unanswered, {})
+                self._answer(sender, [chunk for _, chunk in arrivals])
+            except Exception as error:  # One channel must not fail the others of its batch.
+                backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
         self._is_closing = True
         self._report_now.set()
-        self._keeper.join(timeout=5)
-        self._ledger.close()
+        self._reporter.join(timeout=5)
+        self._metrics.close()
         backend.release_calls()
 
-    def _take(self, request: Request, chunk: Chunk) -> Reply | None:
-        """None for a description, and for a stream that began before this process or was reaped."""
-        if chunk.context and chunk.context.description:
-            return None
-        reply = self._replies.get(chunk.key)
-        try:
-            if chunk.context:
-                reply = Reply(self._splitter, chunk.context, request.request_id())
-                self._replies[chunk.key] = reply
-            if reply:
-                reply.take(chunk)
-        except Exception as error:  # A bug in one stream must not fail its batch.
-            log.exception("splitting failed")
-            if reply:
-                reply.error = GenerationError(f"splitting failed: {error!r}")
-        if not chunk.is_last:
-            self._heard.add(chunk.key)
-            self._lag = time.monotonic() - chunk.sent_at
-            if not (reply and reply.wants_tokens):
-                self._unwanted.add(chunk.key)
-                self._report_now.set()
-        return reply
-
-    def _answer(self, sender: Sender, chunk: Chunk, reply: Reply | None) -> None:
-        if chunk.context and chunk.context.description:
-            description = msgspec.json.encode(chunk.context.description)
-            backend.respond(sender, {"description": np.array([[description]], object)})
-        elif not chunk.is_last:
-            backend.respond(sender, reply.outputs() if reply else {})
-        elif reply is None:
-            lost = GenerationError("postprocessing does not know this stream")
-            backend.fail(sender, error_from_text(chunk.error) if chunk.error else lost)
+    def _answer_for_all_steps(self, sender: Sender, message: Health | Description) -> None:
+        message.steps.append(self._step)
+        if isinstance(message, Health):
+            backend.respond(sender, {"events": backend.packed(message)})
         else:
-            self._ledger.record_end(reply)
-            outputs = reply.outputs()
-            if outputs:
-                backend.respond(sender, outputs, final=not reply.error)
-            if reply.error:
-                backend.fail(sender, reply.error)
+            text = msgspec.json.encode(message)
+            backend.respond(sender, {"description": np.array([[text]], object)})
 
-    def _keep_house(self) -> None:
+    def _answer(self, sender: Sender, chunks: list[Chunk]) -> None:
+        with self._lock:
+            state = self._channels.state_for(chunks[-1], time.monotonic())
+            update = state.take(chunks)
+        if state.unwanted or state.is_broken:
+            self._report_now.set()
+        if update and chunks[-1].is_shared:
+            backend.respond(sender, {"events": backend.packed(update)})
+        elif update and update.updates:
+            _answer_caller(sender, state, *update.updates.values())
+        else:
+            backend.respond(sender, {})
+
+    def _keep_reporting(self) -> None:
         """Renew leases, stop what nobody wants, reap what Triton dropped, and publish metrics."""
-        swept_at = 0.0
-        while not self._is_closing:
+        published_at = 0.0
+        while True:
             self._report_now.wait(_REPORT_SECONDS)
             self._report_now.clear()
-            with self._lock:
-                report = Report(list(self._heard), list(self._unwanted), self._lag)
-                self._heard, self._unwanted = set(), set()
-            if report.heard and not self._is_closing:
-                try:
-                    backend.tell_engine(self._engine_step, report)
-                except UnavailableError as error:
-                    log.warning("%s", error)
-            if time.monotonic() - swept_at >= _REPORT_SECONDS:
-                swept_at = time.monotonic()
-                self._sweep(swept_at)
+            if self._is_closing:
+                return
+            try:
+                self._report()
+                if time.monotonic() - published_at >= _REPORT_SECONDS:
+                    published_at = time.monotonic()
+                    with self._lock:
+                        live_streams = self._channels.live_streams
+                    self._metrics.publish(live_streams)
+            except Exception:  # Without this thread, every private channel's lease would lapse.
+                log.exception("postprocessing could not report")
 
-    def _sweep(self, now: float) -> None:
+    def _report(self) -> None:
         with self._lock:
-            for key, reply in list(self._replies.items()):
-                if now - reply.heard_at > _ABANDONED_SECONDS + self._lag:
-                    self._ledger.record_end(self._replies.pop(key))
-            live_streams = len(self._replies)
-        self._ledger.publish(live_streams)
+            report = self._channels.take_report(time.monotonic())
+        if report == Report():
+            return
+        try:
+            closed = backend.send_report(self._engine_step, report)
+        except UnavailableError as error:
+            log.warning("%s", error)
+            return
+        with self._lock:
+            self._channels.reap(closed, time.monotonic())
+
+
+def _answer_caller(sender: Sender, state: ChannelState, update: Update) -> None:
+    """On a private channel, a failure is Triton's own kind of error, after the text so far."""
+    failure, update.failure = update.failure, None
+    if state.plain_outputs:
+        outputs = state.plain_outputs.of(update)
+    else:
+        outputs = {"events": backend.packed(update)} if update.events or not failure else {}
+    if outputs or not failure:
+        backend.respond(sender, outputs, final=not failure)
+    if failure:
+        backend.fail(sender, failure)

@@ -4,20 +4,47 @@ import os
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from thinksplit.chat import ChatFormat
 from thinksplit.encoding import PromptEncoder
 from thinksplit.errors import ContextLengthError, RequestError
-from thinksplit.protocol.messages import Context, Description, Report
+from thinksplit.protocol.messages import (
+    COMMAND_PARAMETER,
+    Command,
+    Description,
+    Health,
+    ReadChannel,
+    Refusal,
+    RequestContext,
+    SplitContext,
+    Submit,
+)
+from thinksplit.protocol.options import Defaults, check_split, merge_split
+from thinksplit.protocol.sampling import check_sampling
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Array, Request, Sender
-from thinksplit.steps.inputs import Inputs, sampling_config, split_options
+from thinksplit.steps.inputs import Inputs
 
 _LONG_PROMPT_BYTES = 8192
 """Longer prompts are tokenized aside, so that short ones never queue behind them."""
 _SLICE_CHARACTERS = 2**16
+
+_decode_command = msgspec.json.Decoder(Command).decode
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    """A request to generate. It holds nothing of Triton's that ends with `execute`."""
+
+    sender: Sender
+    inputs: Inputs
+    submit: Submit | None
+    request_id: str
+    received_at: float
 
 
 class TritonPythonModel:
@@ -26,8 +53,10 @@ class TritonPythonModel:
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         backend.log_to_triton()
         self._settings = settings = backend.read_settings(args)
-        split_options(settings.split_defaults)
-        sampling_config(settings.sampling_defaults)
+        self._step = backend.loaded_step(args)
+        check_split(settings.split_defaults)
+        split = {name: it for name, it in settings.split_defaults.items() if it is not None}
+        self._defaults = Defaults(split, check_sampling(settings.sampling_defaults))
         checkpoint, self._splitter = settings.open_model(logs_family=True)
         self._encoder = PromptEncoder(checkpoint)
         family = self._splitter.family
@@ -35,6 +64,7 @@ class TritonPythonModel:
             name=settings.served_name or settings.tokenizer,
             family=family.name,
             engine_step=settings.engine_step,
+            steps=[self._step],
             chat=ChatFormat(
                 template=checkpoint.chat_template,
                 special_tokens=checkpoint.special_tokens,
@@ -49,57 +79,85 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Request]) -> None:
         for request in requests:
-            inputs = Inputs(backend.read_inputs(request))
-            job = (request.get_response_sender(), inputs, time.monotonic())
-            if len(inputs.values("text_input")[0]) > _LONG_PROMPT_BYTES:
-                self._aside.submit(self._answer, *job)
-            else:
-                self._answer(*job)
+            sender = request.get_response_sender()
+            try:
+                self._take(request, sender)
+            except Exception as error:  # One request must not fail its batch.
+                backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
         self._aside.shutdown()
         backend.release_calls()
 
-    def _answer(self, sender: Sender, inputs: Inputs, received_at: float) -> None:
-        try:
-            outputs = self._prepare(inputs, received_at)
-        except Exception as error:  # One request must not fail its batch.
-            backend.fail(sender, error)
+    def _take(self, request: Request, sender: Sender) -> None:
+        inputs, command = Inputs(backend.read_inputs(request)), _read_command(request)
+        if isinstance(command, Health):
+            backend.respond(sender, {"context": backend.packed(Health([self._step]))})
+        elif isinstance(command, ReadChannel):
+            backend.respond(sender, {"context": backend.packed(command)})
+        elif inputs.flag("describe"):
+            backend.respond(sender, {"context": backend.packed(self._description)})
         else:
-            backend.respond(sender, outputs)
+            request_id = request.request_id() or uuid.uuid4().hex
+            arrival = _Arrival(sender, inputs, command, request_id, time.monotonic())
+            if len(inputs.values("text_input")[0]) > _LONG_PROMPT_BYTES:
+                self._aside.submit(self._answer, arrival)
+            else:
+                self._answer(arrival)
 
-    def _prepare(self, inputs: Inputs, received_at: float) -> dict[str, Array]:
-        context = Context(version=1, key=uuid.uuid4().hex, received_at=received_at)
-        if inputs.flag("describe"):
-            context.description = self._description
-            return {"context": backend.packed(context)}
+    def _answer(self, arrival: _Arrival) -> None:
+        try:
+            outputs = self._prepare(arrival)
+        except Exception as error:
+            failure = backend.failure_of(error)
+            if arrival.submit is None:
+                backend.fail(arrival.sender, failure)
+                return
+            # Triton's own errors are only text, so this one takes the channel.
+            outputs = {"context": backend.packed(Refusal(arrival.submit.stream, failure))}
+        backend.respond(arrival.sender, outputs)
 
+    def _prepare(self, arrival: _Arrival) -> dict[str, Array]:
+        inputs, submit = arrival.inputs, arrival.submit
         inputs.refuse_ignored(self._splitter.end_ids)
-        context.split = inputs.split_options(self._settings.split_defaults)
-        context.sampling = inputs.sampling_config(self._settings.sampling_defaults)
-        context.cancel_key = inputs.text("cancel_key")
-        context.stream = inputs.flag("stream")
-        context.return_events = inputs.flag("return_events")
+        defaults = [submit.defaults, self._defaults] if submit else [self._defaults]
+        options = merge_split(inputs.split(), defaults, inputs.stop_words())
+        sampling = inputs.sampling()
 
         text = inputs.text("text_input")
         self._refuse_oversized(text)
         prompt_ids = self._encoder.encode(text, inputs.literal_spans())
         if not prompt_ids:
             raise RequestError("the prompt (text_input) is empty")
-        context.input_tokens = len(prompt_ids)
-        context.prompt_tail = self._splitter.prompt_tail(prompt_ids)
-        context.echo = "" if inputs.flag("exclude_input_in_output", default=True) else text
+        split = SplitContext(
+            request_id=arrival.request_id,
+            received_at=arrival.received_at,
+            is_streamed=submit.is_streamed if submit else inputs.flag("stream"),
+            returns_events=inputs.flag("return_events"),
+            input_tokens=len(prompt_ids),
+            prompt_tail=self._splitter.prompt_tail(prompt_ids),
+            echo="" if inputs.flag("exclude_input_in_output", default=True) else text,
+            options=options,
+        )
+        context = RequestContext(
+            split=split,
+            sampling=sampling,
+            defaults=defaults,
+            stream=submit.stream if submit else None,
+            cancel_key=inputs.text("cancel_key"),
+        )
         try:
             packed = backend.packed(context)
         except OverflowError:
-            raise RequestError("an integer in the tools does not fit in 64 bits") from None
+            message = "an integer in the tools does not fit in 64 bits"
+            raise RequestError(message, param="tools") from None
         return {"context": packed, "input_ids": np.array([prompt_ids], np.int32)}
 
     def _refuse_oversized(self, text: str) -> None:
         """Tokenizing takes a hundred times a text's size, so a huge one is counted in slices."""
         if len(text) <= 16 * _SLICE_CHARACTERS:
             return
-        context_length = backend.tell_engine(self._settings.engine_step, Report())
+        context_length = backend.ask_context_length(self._settings.engine_step)
         count = 0
         for start in range(0, len(text), _SLICE_CHARACTERS):
             count += len(self._encoder.encode_piece(text[start : start + _SLICE_CHARACTERS]))
@@ -108,3 +166,14 @@ class TritonPythonModel:
                     f"This model's maximum context length is {context_length} tokens, "
                     f"and the prompt of {len(text)} characters is longer."
                 )
+
+
+def _read_command(request: Request) -> Command | None:
+    text = msgspec.json.decode(request.parameters() or "{}").get(COMMAND_PARAMETER)
+    try:
+        command: Command | None = None if text is None else _decode_command(text)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise RequestError(
+            f"the parameter {COMMAND_PARAMETER} is for the frontend: {error}"
+        ) from None
+    return command

@@ -1,103 +1,153 @@
-"""One request's side of postprocessing: chunks go in, and the ensemble's outputs come out."""
+"""One stream in postprocessing: token ids go in, and updates come out."""
 
 import json
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-import numpy as np
-
-from thinksplit.errors import GenerationError
-from thinksplit.protocol.messages import Chunk, Context, Update
-from thinksplit.protocol.openai_shapes import call_deltas, merge, whole_calls
+from thinksplit.protocol.errors import Failure
+from thinksplit.protocol.messages import End, Start, Update
+from thinksplit.protocol.openai_shapes import merge
 from thinksplit.protocol.sampling import TokenLogprobs
-from thinksplit.protocol.tensors import error_from_text
-from thinksplit.split.events import (
-    CallArguments,
-    CallStart,
-    Content,
-    Event,
-    Finish,
-    Reasoning,
-    collect,
-)
+from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 from thinksplit.split.stream import Phase, Place
 from thinksplit.splitter import Splitter
-
-Outputs = dict[str, np.ndarray[Any, Any]]
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON cannot hold."""
 
 
-class Reply:
-    def __init__(self, splitter: Splitter, context: Context, request_id: str) -> None:
-        self.context = context
-        self.request_id = request_id
-        self.stream = splitter.open(context.prompt_tail, context.split)
-        self.heard_at = time.monotonic()
-        self.first_token_seconds: float | None = None
-        self.first_answer_seconds: float | None = None
-        self.finish: Finish | None = None
-        self.error: Exception | None = None
-        self.was_cut_in_reasoning = False
-        self.cached_tokens = 0
+@dataclass(frozen=True)
+class StreamRecord:
+    """What the metrics and the log say of a stream that has ended."""
 
+    request_id: str
+    ending: str
+    seconds: float
+    first_token_seconds: float | None
+    first_answer_seconds: float | None
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    was_cut_in_reasoning: bool
+    malformed_calls: int
+
+
+class StreamState:
+    def __init__(self, splitter: Splitter, start: Start) -> None:
+        self.context = context = start.context
+        self.stream = splitter.open(context.prompt_tail, context.options)
+        self.wants_tokens = True
         self._token_bytes = splitter.token_bytes
-        self._chunks = 0
+        self._ignored_fields = tuple(start.ignored_fields)
         self._events: list[Event] = [Content(context.echo)] if context.echo else []
         self._logprobs: list[dict[str, Any]] = []
         self._arguments: list[list[str]] = []
-        self._owes_admission = context.stream and context.return_events
-        self._unreported_fields = context.ignored_fields
-        self._counts_sent = (0, 0)
+        self._first_token_seconds: float | None = None
+        self._first_answer_seconds: float | None = None
+        self._finish: Finish | None = None
+        self._failure: Failure | None = None
+        self._was_cut_in_reasoning = False
+        self._cached_tokens = 0
 
-    @property
-    def wants_tokens(self) -> bool:
-        return not (self.stream.stopped or self.error)
+    def feed(self, token_ids: list[int], logprobs: Sequence[TokenLogprobs] | None = None) -> None:
+        if not self.wants_tokens:
+            return
+        if self._first_token_seconds is None:
+            self._first_token_seconds = self._age()
+        stream = self.stream
+        self._add(self._feed_each(token_ids, logprobs) if logprobs else stream.feed(token_ids))
+        if stream.stopped:
+            self.wants_tokens = False
 
-    def take(self, chunk: Chunk) -> None:
-        self.heard_at = time.monotonic()
-        if chunk.index != self._chunks and self.wants_tokens:
-            self.error = GenerationError(f"chunk {chunk.index} came in place of {self._chunks}")
-        self._chunks += 1
-        if self.wants_tokens and chunk.token_ids:
-            if self.first_token_seconds is None:
-                self.first_token_seconds = self.heard_at - self.context.received_at
-            self._add(self._feed(chunk))
-        if chunk.is_last and not self.error:
-            self._end(chunk)
+    def fail(self, failure: Failure) -> None:
+        """The stream takes no more tokens, and this is what its last update will say."""
+        if self.wants_tokens:
+            self._failure, self.wants_tokens = failure, False
 
-    def outputs(self) -> Outputs:
-        """What there is to say since the last call. A whole answer is said once, at its end."""
-        is_due = (self._events or self._owes_admission) if self.context.stream else self.finish
-        if not is_due:
-            return {}
-        events, logprobs = merge(self._events), self._logprobs
-        self._events, self._logprobs, self._owes_admission = [], [], False
-        if not self.context.return_events:
-            return self._plain_outputs(events, logprobs)
-        update = Update(events, logprobs, ignored_fields=self._unreported_fields)
-        self._unreported_fields = []
-        if self.finish:
-            update.input_tokens = self.context.input_tokens
-            update.cached_tokens = self.cached_tokens
-        return {"events": np.frombuffer(msgspec.msgpack.encode(update), np.uint8).reshape(1, -1)}
+    def news(self) -> Update | None:
+        """What there is to say since the last update. A whole answer is said once, at its end."""
+        return self._take_update() if self._events and self.context.is_streamed else None
 
-    def count_malformed_calls(self) -> int:
-        return sum(not _is_json_object("".join(parts)) for parts in self._arguments)
+    def admission(self) -> Update:
+        """The first update, which is sent even if there is no news."""
+        update = self.news() or Update([])
+        update.ignored_fields, self._ignored_fields = self._ignored_fields, ()
+        return update
 
-    def _feed(self, chunk: Chunk) -> list[Event]:
-        if not chunk.logprobs:
-            return self.stream.feed(chunk.token_ids)
+    def end(self, end: End) -> Update:
+        self._cached_tokens = min(end.cached_tokens, self.context.input_tokens)
+        if not self._failure:
+            self._release_held_text(end)
+        is_silent = self._failure and not self.context.is_streamed
+        update = Update([]) if is_silent else self._take_update()
+        update.input_tokens, update.cached_tokens = self.context.input_tokens, self._cached_tokens
+        update.ignored_fields, update.failure = self._ignored_fields, self._failure
+        return update
+
+    def record(self) -> StreamRecord:
+        has_failed = self._failure is not None and self._failure.kind != "stopped"
+        calls = ["".join(parts) for parts in self._arguments] if self._finish else []
+        return StreamRecord(
+            request_id=self.context.request_id,
+            ending=self._finish.reason if self._finish else "error" if has_failed else "aborted",
+            seconds=self._age(),
+            first_token_seconds=self._first_token_seconds,
+            first_answer_seconds=self._first_answer_seconds if self.context.is_streamed else None,
+            input_tokens=self.context.input_tokens,
+            cached_tokens=self._cached_tokens,
+            output_tokens=self.stream.output_tokens,
+            reasoning_tokens=self.stream.reasoning_tokens,
+            was_cut_in_reasoning=self._was_cut_in_reasoning,
+            malformed_calls=sum(not _is_json_object(arguments) for arguments in calls),
+        )
+
+    def _age(self) -> float:
+        return time.monotonic() - self.context.received_at
+
+    def _take_update(self) -> Update:
+        events, self._events = self._events, []
+        update = Update(merge(events) if len(events) > 1 else events)
+        if self._logprobs:
+            update.logprobs, self._logprobs = tuple(self._logprobs), []
+        return update
+
+    def _release_held_text(self, end: End) -> None:
+        outcome = end.outcome
+        self._was_cut_in_reasoning = outcome == "length" and self.stream.phase is Phase.REASONING
+        *events, finish = self.stream.finish("length" if isinstance(outcome, Failure) else outcome)
+        self._add(events)
+        # After a stop string the engine is told to stop, which is no failure of the stream.
+        if isinstance(outcome, Failure) and not self.stream.stopped:
+            self._failure = outcome
+        elif isinstance(finish, Finish):
+            self._finish = finish
+            self._events.append(finish)
+
+    def _add(self, events: list[Event]) -> None:
+        self._events += events
+        for event in events:
+            if type(event) is Reasoning:
+                continue
+            if self._first_answer_seconds is None:
+                self._first_answer_seconds = self._age()
+            if type(event) is CallArguments:
+                self._arguments[event.index].append(event.text)
+            elif type(event) is CallStart:
+                self._arguments.append([])
+
+    def _feed_each(self, token_ids: list[int], logprobs: Sequence[TokenLogprobs]) -> list[Event]:
+        """Only content tokens report their log-probabilities, so each token's place is needed."""
         events: list[Event] = []
-        for token_id, logprobs in zip(chunk.token_ids, chunk.logprobs, strict=True):
+        for token_id, of_token in zip(token_ids, logprobs, strict=True):
             if self.stream.stopped:
                 break
             new = self.stream.feed([token_id])
             is_left_out = self.stream.stopped and not new
             if self.stream.place is Place.CONTENT and not is_left_out:
-                self._logprobs.append(self._logprob_entry(token_id, logprobs))
+                self._logprobs.append(self._logprob_entry(token_id, of_token))
             events += new
         return events
 
@@ -109,56 +159,6 @@ class Reply:
 
         alternatives = [entry(*each) for each in logprobs.alternatives]
         return entry(token_id, logprobs.logprob) | {"top_logprobs": alternatives}
-
-    def _add(self, events: list[Event]) -> None:
-        self._events += events
-        for event in events:
-            if type(event) is CallArguments:
-                self._arguments[event.index].append(event.text)
-            elif type(event) is CallStart:
-                self._arguments.append([])
-            if self.first_answer_seconds is None and isinstance(event, Content | CallStart):
-                self.first_answer_seconds = self.heard_at - self.context.received_at
-
-    def _end(self, chunk: Chunk) -> None:
-        self.cached_tokens = min(chunk.cached_tokens, self.context.input_tokens)
-        ran_out = chunk.finish_reason == "length"
-        self.was_cut_in_reasoning = ran_out and self.stream.phase is Phase.REASONING
-        # After a failure, too, the text that was held back is released.
-        *events, finish = self.stream.finish(chunk.finish_reason or "length")
-        self._add(events)
-        if chunk.error and not self.stream.stopped:
-            self.error = error_from_text(chunk.error)
-        elif isinstance(finish, Finish):
-            self.finish = finish
-            self._events.append(finish)
-
-    def _plain_outputs(self, events: list[Event], logprobs: list[dict[str, Any]]) -> Outputs:
-        is_whole = not self.context.stream
-        calls = whole_calls(collect(events)) if is_whole else call_deltas(events)
-        reasoning = "".join([event.text for event in events if type(event) is Reasoning])
-        texts = {"text_output": "".join([e.text for e in events if type(e) is Content])}
-        if reasoning or is_whole:
-            texts["reasoning_output"] = reasoning
-        if calls or is_whole:
-            texts["tool_calls"] = json.dumps(calls, ensure_ascii=False)
-        if logprobs:
-            texts["logprobs"] = json.dumps(logprobs, ensure_ascii=False)
-
-        output_sent, reasoning_sent = self._counts_sent
-        self._counts_sent = (self.stream.output_tokens, self.stream.reasoning_tokens)
-        # The stock frontend skips the counts of any response that lacks one of the first two.
-        counts = {
-            "num_input_tokens": self.context.input_tokens,
-            "num_output_tokens": self.stream.output_tokens - output_sent,
-        }
-        if self.stream.reasoning_tokens > reasoning_sent or self.finish:
-            counts["num_reasoning_tokens"] = self.stream.reasoning_tokens - reasoning_sent
-        if self.finish:
-            texts["finish_reason"] = self.finish.reason
-            counts["num_cached_tokens"] = self.cached_tokens
-        outputs = {name: np.array([[text.encode()]], object) for name, text in texts.items()}
-        return outputs | {name: np.array([[count]], np.int32) for name, count in counts.items()}
 
 
 def _is_json_object(text: str) -> bool:

@@ -2,15 +2,15 @@
 
 import asyncio
 import ctypes
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import numpy as np
 import tritonserver
 
 from thinksplit.errors import UnavailableError
-from thinksplit.frontend.triton_client import Triton, Value, refusal
-from thinksplit.protocol.tensors import error_from_text
+from thinksplit.frontend.triton_client import Inference, InputValue, Triton, refusal
+from thinksplit.protocol.errors import Failure
 
 Outbox = asyncio.Queue[bytes | Exception | None]
 """A request's outputs, then its error if it failed, then `None`."""
@@ -21,21 +21,14 @@ class InProcessClient(Triton):
         self._server = server
         self._readers: set[asyncio.Task[None]] = set()
 
-    async def infer(
-        self,
-        model: str,
-        inputs: Mapping[str, Value],
-        output: str,
-        request_id: str = "",
-        timeout: float | None = None,
-    ) -> AsyncGenerator[bytes, None]:
+    async def infer(self, inference: Inference) -> AsyncGenerator[bytes, None]:
         # Triton uses a request's memory until its last response. So the reading has a task of its
         # own, which goes on when the caller is cancelled or runs out of time.
         outbox: Outbox = asyncio.Queue()
-        reader = asyncio.create_task(self._read(model, inputs, output, request_id, outbox))
+        reader = asyncio.create_task(self._read(inference, outbox))
         self._readers.add(reader)
         reader.add_done_callback(self._readers.discard)
-        if timeout is not None:
+        if (timeout := inference.timeout) is not None:
             late = UnavailableError(f"Triton did not answer in {timeout:g} seconds")
             timer = asyncio.get_running_loop().call_later(timeout, outbox.put_nowait, late)
             reader.add_done_callback(lambda _: timer.cancel())
@@ -44,24 +37,24 @@ class InProcessClient(Triton):
                 raise item
             yield item
 
-    async def _read(
-        self, model: str, inputs: Mapping[str, Value], output: str, request_id: str, outbox: Outbox
-    ) -> None:
+    async def _read(self, inference: Inference, outbox: Outbox) -> None:
         failure = ""
         try:
-            arrays = {name: _array(value) for name, value in inputs.items()}
-            responses = self._server.model(model).async_infer(
-                inputs=arrays, request_id=request_id, raise_on_error=False
+            responses = self._server.model(inference.model).async_infer(
+                inputs={name: _array(value) for name, value in inference.inputs.items()},
+                parameters=inference.parameters(),
+                request_id=inference.request_id,
+                raise_on_error=False,
             )
             async for response in responses:
                 if response.error is not None:
                     failure = failure or message_of(response.error)
-                elif (tensor := response.outputs.get(output)) is not None:
+                elif (tensor := response.outputs.get(inference.output)) is not None:
                     outbox.put_nowait(ctypes.string_at(tensor.data_ptr, tensor.size))
         except tritonserver.TritonError as error:
             failure = message_of(error)
         finally:
-            outbox.put_nowait(error_from_text(failure) if failure else None)
+            outbox.put_nowait(_error_from_text(failure) if failure else None)
 
     async def load(self, ensemble: str) -> None:
         await _call(lambda: self._server.load(ensemble), refusal)
@@ -74,11 +67,11 @@ class InProcessClient(Triton):
         await _call(lambda: self._server.unload(model), refusal)
 
     async def _input_names(self, model: str) -> list[str]:
-        metadata = await _call(lambda: self._server.model(model).metadata(), error_from_text)
+        metadata = await _call(lambda: self._server.model(model).metadata(), _error_from_text)
         return [tensor["name"] for tensor in metadata["inputs"]]
 
     async def _states(self) -> dict[str, str]:
-        index = await _call(self._server.models, error_from_text)
+        index = await _call(self._server.models, _error_from_text)
         return {model.name: model.state for model in index.values()}
 
 
@@ -95,7 +88,13 @@ async def _call(function: Callable[[], Any], as_error: Callable[[str], Exception
         raise as_error(message_of(error)) from None
 
 
-def _array(value: Value) -> np.ndarray[Any, Any]:
+def _error_from_text(text: str) -> Exception:
+    return Failure.from_text(text).exception()
+
+
+def _array(value: InputValue) -> np.ndarray[Any, Any]:
+    if isinstance(value, bytes):
+        return np.array([bytearray(value)], np.uint8)
     if isinstance(value, bool):
         return np.array([[value]])
     if isinstance(value, str):

@@ -60,7 +60,7 @@ async def _live(frontend: Frontend, drain_seconds: float, others: Others) -> Non
     handlers = {number: signal.signal(number, drain) for number in (signal.SIGINT, signal.SIGTERM)}
     watcher = asyncio.create_task(frontend.models.watch())
     try:
-        while not received or (frontend.models.runs and time.monotonic() < deadline):
+        while not received or (frontend.runs and time.monotonic() < deadline):
             await asyncio.sleep(0.1)
         frontend.end_runs()
         await frontend.wait_until_idle()

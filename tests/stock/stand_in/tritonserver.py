@@ -128,8 +128,10 @@ class Model:
             found = self._server.stub.ModelMetadata(messages.ModelMetadataRequest(name=self._name))
         return {"inputs": [{"name": tensor.name} for tensor in found.inputs]}
 
-    def async_infer(self, inputs, request_id="", raise_on_error=True):
+    def async_infer(self, inputs, parameters=None, request_id="", raise_on_error=True):
         request = messages.ModelInferRequest(model_name=self._name, id=request_id)
+        for name, text in (parameters or {}).items():
+            request.parameters[name].string_param = text
         for name, array in inputs.items():
             datatype = np_to_triton_dtype(array.dtype)
             request.inputs.add(name=name, datatype=datatype, shape=array.shape)

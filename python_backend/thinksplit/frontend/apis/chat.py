@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -20,10 +20,11 @@ from thinksplit.frontend.apis.fields import (
     joined,
     without_nulls,
 )
-from thinksplit.frontend.job import Job
+from thinksplit.frontend.job import Job, json_in_line
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.protocol.messages import Update
 from thinksplit.protocol.openai_shapes import call_delta, whole_calls
+from thinksplit.protocol.sampling import MAX_ALTERNATIVES
 from thinksplit.split.events import Content, Finish, Reasoning, collect
 
 
@@ -86,7 +87,7 @@ class ChatRequest(ConversationRequest):
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     logprobs: bool = False
-    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    top_logprobs: Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)] = 0
     stream_options: StreamOptions = StreamOptions()
     stream_reasoning: bool = True
     add_generation_prompt: bool = True
@@ -94,7 +95,9 @@ class ChatRequest(ConversationRequest):
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
         if self.top_logprobs and not self.logprobs:
-            raise RequestError("`top_logprobs` can only be used when `logprobs` is True")
+            raise RequestError(
+                "`top_logprobs` can only be used when `logprobs` is True", param="top_logprobs"
+            )
         return self.conversation_job(
             template,
             settings,
@@ -129,6 +132,27 @@ class ChatWriter(ChoicesWriter):
         self._has_answered: set[int] = set()
         self._held_reasoning: defaultdict[int, list[str]] = defaultdict(list)
         self._held_logprobs: defaultdict[int, list[Json]] = defaultdict(list)
+        self._frames: dict[tuple[int, type], tuple[bytes, bytes]] = {}
+        """The bytes around a chunk's text, for each choice and kind of text that has come."""
+
+    def write(self, choice: int, update: Update) -> bytes:
+        """Nearly every update is one more piece of text, for which the rest need not be encoded."""
+        events = update.events
+        if len(events) != 1 or self._wants_logprobs:
+            return super().write(choice, update)
+        event: Any = events[0]
+        kind = type(event)
+        if frame := self._frames.get((choice, kind)):
+            return json_in_line(event.text).join(frame)
+        if kind is Content or kind is Reasoning:
+            self._make_frame(choice, kind)
+        return super().write(choice, update)
+
+    def _make_frame(self, choice: int, kind: type) -> None:
+        if self._streams_reasoning:  # Otherwise any text may have to release the held reasoning.
+            field = "content" if kind is Content else self._reasoning_field
+            before, _, after = self.chunk(_delta(choice, {field: ""})).rpartition(b'""')
+            self._frames[choice, kind] = before, after
 
     def begin(self) -> bytes:
         roles = (_delta(choice, {"role": "assistant"}) for choice in range(self._choices))

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SkipValidation, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from thinksplit.chat import ChatTemplate, Prompt, Thinking
 from thinksplit.errors import RequestError
@@ -13,13 +14,18 @@ from thinksplit.frontend.job import Job, Writer
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.protocol.json_input import MAX_CONFIG_BYTES
 from thinksplit.protocol.options import check_split
+from thinksplit.protocol.sampling import INT32_MAX, Given, Sampling, check_sampling
+from thinksplit.split.options import ReasoningFormat, StartState, UnclosedReasoning
 
 MAX_CHOICES = 128
 MAX_MESSAGES = 4096
 """Some vendors' templates take quadratic time."""
 
+SAMPLING_FIELDS = [name for name in Sampling.__struct_fields__ if name != "logprobs"]
+"""Every API takes these under their own names. Each asks for `logprobs` differently."""
+
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Budget = Annotated[int, Field(ge=-1)]
+Budget = Annotated[int, Field(ge=-1, le=INT32_MAX)]
 
 _TEMPLATE_SWITCHES = ("enable_thinking", "thinking", "thinking_mode", "reasoning_effort")
 
@@ -68,26 +74,19 @@ class ApiRequest(Fields):
     stream: bool = False
     stop: str | Many[str] | None = None
 
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    min_p: float | None = None
-    repetition_penalty: float | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
-    logit_bias: dict[str, SkipValidation[float]] | None = None  # Preprocessing checks its values.
-    min_tokens: int | None = None
-    ignore_eos: bool | None = None
-    cache_salt: str | None = None
+    sampling: SkipJsonSchema[SkipValidation[Given]] = {}
+    """The fields of `SAMPLING_FIELDS`, which stand beside the others in a body."""
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_by_name(cls, given: Any) -> Any:
-        for name, reason in cls.refused.items():
-            if isinstance(given, dict) and given.get(name):
-                raise ValueError(f"{name} is not supported: {reason}")
-        return given
+    def _gather(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for name in given.keys() & cls.refused.keys():
+            if given[name]:
+                raise RequestError(f"{name} is not supported: {cls.refused[name]}", param=name)
+        sampling = {name: given[name] for name in SAMPLING_FIELDS if name in given}
+        return given | {"sampling": check_sampling(sampling)}
 
     @abstractmethod
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job: ...
@@ -95,10 +94,9 @@ class ApiRequest(Fields):
     @abstractmethod
     def writer(self, model: str, settings: FrontendSettings) -> Writer: ...
 
-    def sampling(self, settings: FrontendSettings, **own: object) -> Json:
-        names = ApiRequest.model_fields.keys() - {"model", "stream", "stop"}
-        shared = {name: getattr(self, name) for name in names}
-        return settings.sampling_defaults | without_nulls(shared | own)
+    def sampling_with(self, **own: object) -> Given:
+        """`own` are the fields that each API spells in its own way."""
+        return self.sampling | without_nulls(own)
 
 
 class ConversationRequest(ApiRequest):
@@ -107,9 +105,9 @@ class ConversationRequest(ApiRequest):
     parallel_tool_calls: bool | None = None
     chat_template_kwargs: Json = {}
 
-    reasoning_format: Literal["separate", "inline", "hidden", "raw"] | None = None
-    unclosed_reasoning: Literal["reasoning", "content"] | None = None
-    start_state: Literal["auto", "reasoning", "content"] | None = None
+    reasoning_format: ReasoningFormat | None = None
+    unclosed_reasoning: UnclosedReasoning | None = None
+    start_state: StartState | None = None
     include_reasoning: bool = True
     separate_reasoning: bool = True
 
@@ -140,7 +138,7 @@ class ConversationRequest(ApiRequest):
             raise RequestError(
                 f"the conversation is over the limit of {MAX_MESSAGES} messages, or as many calls"
             )
-        split = settings.split_defaults | without_nulls(
+        split = without_nulls(
             {
                 "tools": tools or None,
                 "tool_choice": tool_choice,
@@ -153,10 +151,12 @@ class ConversationRequest(ApiRequest):
         )
         # Preprocessing checks these too, but a template needs sound tools first.
         check_split(split)
-        if len(json.dumps(tools, ensure_ascii=False)) > MAX_CONFIG_BYTES:
-            raise RequestError(f"tools are over the limit of {MAX_CONFIG_BYTES} bytes")
+        if tools and len(json.dumps(tools, ensure_ascii=False)) > MAX_CONFIG_BYTES:
+            raise RequestError(
+                f"tools are over the limit of {MAX_CONFIG_BYTES} bytes", param="tools"
+            )
         prompt = self._render(template, settings, messages, tools or None, rendering)
-        sampling = self.sampling(settings, thinking_token_budget=self._budget(), **sampling)
+        sampling = self.sampling_with(thinking_token_budget=self._budget(), **sampling)
         return Job([prompt], choices, split, sampling, self.stream)
 
     def _render(

@@ -1,6 +1,7 @@
 """`/v1/completions`: raw text in and out. No template is applied, and nothing is split."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from pydantic import Field, field_validator
@@ -13,6 +14,7 @@ from thinksplit.frontend.apis.fields import Json, Many
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.protocol.messages import Update
+from thinksplit.protocol.sampling import MAX_ALTERNATIVES
 from thinksplit.split.events import Content, Finish
 
 
@@ -26,7 +28,7 @@ class CompletionRequest(ApiRequest):
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     best_of: int | None = None
     echo: bool = False
-    logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
+    logprobs: Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)] | None = None
     response_format: ResponseFormat = ResponseFormat()
     stream_options: StreamOptions = StreamOptions()
 
@@ -43,14 +45,13 @@ class CompletionRequest(ApiRequest):
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
         if self.best_of not in (None, self.n):
-            raise RequestError("best_of is not supported, unless it equals n")
+            raise RequestError("best_of is not supported, unless it equals n", param="best_of")
         if self.echo and self.logprobs is not None:
             raise RequestError("echo cannot go with logprobs: the prompt's tokens have none")
         if len(self.prompts) * self.n > MAX_CHOICES:
             raise RequestError(f"n times the number of prompts is over the limit of {MAX_CHOICES}")
         split = {"reasoning_format": "raw", "start_state": "content", "stop": self.stop or None}
-        sampling = self.sampling(
-            settings,
+        sampling = self.sampling_with(
             max_tokens=self.max_tokens,
             logprobs=self.logprobs,
             guide=self.response_format.guide(),
@@ -88,7 +89,7 @@ class CompletionWriter(ChoicesWriter):
             "finish_reason": last.reason if isinstance(last, Finish) else None,
         }
 
-    def _logprobs(self, choice: int, entries: list[Json]) -> Json:
+    def _logprobs(self, choice: int, entries: Sequence[Json]) -> Json:
         offsets = []
         for entry in entries:
             offsets.append(self._offsets[choice])

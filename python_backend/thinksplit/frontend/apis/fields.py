@@ -8,8 +8,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from thinksplit.errors import RequestError
 
 Json = dict[str, Any]
-Given = TypeVar("Given")
-Many = Annotated[list[Given], Field(fail_fast=True)]
+Member = TypeVar("Member")
+Many = Annotated[list[Member], Field(fail_fast=True)]
 """A list that is refused at its first bad member. Each error that is collected takes a kilobyte."""
 
 
@@ -35,7 +35,7 @@ def at_most(limit: int, what: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def first_given(*values: Given | None) -> Given | None:
+def first_given(*values: Member | None) -> Member | None:
     return next((value for value in values if value is not None), None)
 
 

@@ -19,6 +19,7 @@ from thinksplit.frontend.apis.responses.tools import (
 from thinksplit.frontend.apis.responses.writer import ResponseWriter
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.protocol.sampling import MAX_ALTERNATIVES
 
 _MAX_ITEMS = 4 * MAX_MESSAGES
 _STATELESS = "nothing is stored, so send the whole conversation as input"
@@ -93,7 +94,7 @@ class ResponsesRequest(ConversationRequest):
     tool_choice: Literal["none", "auto", "required"] | NamedChoice = "auto"
     text: Text = Text()
     max_output_tokens: Annotated[int, Field(ge=1)] | None = None
-    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    top_logprobs: Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)] = 0
     include: Many[str] = []
     metadata: Json = {}
 
@@ -114,10 +115,10 @@ class ResponsesRequest(ConversationRequest):
         )
 
     def writer(self, model: str, settings: FrontendSettings) -> ResponseWriter:
-        echoed = self.model_dump(
-            include={"instructions", "tool_choice", "max_output_tokens", "temperature", "top_p"}
-        )
+        echoed = self.model_dump(include={"instructions", "tool_choice", "max_output_tokens"})
         echoed |= {
+            "temperature": self.sampling.get("temperature"),
+            "top_p": self.sampling.get("top_p"),
             "model": model,
             "metadata": self.metadata,
             "parallel_tool_calls": self.parallel_tool_calls is not False,

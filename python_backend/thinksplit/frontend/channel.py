@@ -1,0 +1,251 @@
+"""The frontend's end of a channel: one line of messages that carries all its streams of a model.
+
+Three kinds of request make up a channel. `ReadChannel` brings its updates, `Presence` shows the
+engine step that this process lives, and `Report` renews the lease and stops streams. None of them
+is ever cancelled while Triton is well, because Triton may then never release it.
+"""
+
+import asyncio
+import itertools
+import logging
+import uuid
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+import msgspec
+
+from thinksplit.errors import GenerationError, UnavailableError
+from thinksplit.frontend.triton_client import Inference, InputValue, Triton
+from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure
+from thinksplit.protocol.messages import (
+    HEARTBEAT_SECONDS,
+    ChannelUpdate,
+    Report,
+    StreamId,
+    Submit,
+    Update,
+)
+from thinksplit.protocol.options import Defaults
+
+log = logging.getLogger("thinksplit")
+
+UPDATES_PER_REQUEST = 250
+"""Triton keeps every response until its request ends, so a new request takes over this often."""
+_REST_PER_STREAM_SECONDS = 2e-6
+
+Receiver = Callable[[Update], None]
+
+_decode = msgspec.msgpack.Decoder(ChannelUpdate).decode
+
+
+class Channel:
+    def __init__(self, triton: Triton, ensemble: str, engine_step: str) -> None:
+        self.is_open = True
+        """Whether it takes new streams."""
+        self._triton = triton
+        self._ensemble = ensemble
+        self._engine_step = engine_step
+        self._key = uuid.uuid4().hex
+        self._numbers = itertools.count()
+        self._receivers: dict[int, Receiver] = {}
+        self._unadmitted: set[int] = set()
+        self._cancelled: set[int] = set()
+        """Streams that the engine step has yet to be told to stop, once it has admitted them."""
+        self._has_had_streams = False
+        self._has_news_to_report = asyncio.Event()
+        self._arrived: dict[int, ChannelUpdate] = {}
+        self._has_arrivals = asyncio.Event()
+        self._next_index = 0
+        self._readers = 0
+        self._read_error: Exception | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    def open(cls, triton: Triton, ensemble: str, engine_step: str) -> "Channel":
+        channel = cls(triton, ensemble, engine_step)
+        channel._start_reader()
+        channel._start(channel._deliver_until_closed())
+        channel._start(channel._report_until_closed())
+        channel._start(channel._stay_present())
+        return channel
+
+    @property
+    def is_over(self) -> bool:
+        return not self._tasks
+
+    def submit(
+        self,
+        inputs: Mapping[str, InputValue],
+        receiver: Receiver,
+        *,
+        request_id: str,
+        is_streamed: bool,
+        defaults: Defaults,
+    ) -> int:
+        """Returns the stream's number. Its last update holds `Finish` or a failure."""
+        number = next(self._numbers)
+        self._receivers[number] = receiver
+        self._unadmitted.add(number)
+        self._has_had_streams = True
+        command = Submit(StreamId(self._key, number), is_streamed, defaults)
+        inference = Inference(self._ensemble, inputs, "events", command, request_id)
+        self._start(self._submit(number, inference))
+        return number
+
+    def cancel(self, number: int) -> None:
+        """Stops a stream, whose receiver hears no more of it."""
+        if number in self._receivers:
+            self._receivers[number] = _ignore
+            self._cancelled.add(number)
+            self._has_news_to_report.set()
+
+    def close(self) -> None:
+        """Has the engine step end the channel, and with it any streams that are left."""
+        self.is_open = False
+        self._has_news_to_report.set()
+
+    def fail(self, error: Exception) -> None:
+        """Ends all streams and requests at once, for when Triton cannot be relied on to do so."""
+        self.is_open = False
+        self._fail_streams(error)
+        for task in self._tasks:
+            task.cancel()
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            log.error("a channel has failed", exc_info=error)
+            self.fail(GenerationError(f"the channel has failed: {error!r}"))
+
+    async def _submit(self, number: int, inference: Inference) -> None:
+        try:
+            await self._triton.submit(inference)
+        except EXPECTED_ERRORS as error:
+            if number in self._unadmitted:
+                self._fail_stream(number, error)
+                self._drop(number)
+
+    def _start_reader(self) -> None:
+        self._readers += 1
+        self._start(self._read())
+
+    async def _read(self) -> None:
+        count = 0
+        try:
+            async for data in self._triton.read_channel(self._ensemble, self._key):
+                update = _decode(data)
+                self._arrived[update.index] = update
+                self._has_arrivals.set()
+                count += 1
+                if count % UPDATES_PER_REQUEST == 0 and self._readers == 1:
+                    self._start_reader()
+        except EXPECTED_ERRORS as error:
+            # This need not be the end. While an ensemble unloads, Triton refuses a new request,
+            # and the old one reads on.
+            self._read_error = error
+        self._readers -= 1
+        self._has_arrivals.set()
+
+    async def _deliver_until_closed(self) -> None:
+        error = await self._deliver_in_order()
+        self.close()
+        self._fail_streams(error)
+
+    async def _deliver_in_order(self) -> Exception:
+        """Returns the error for the streams that are left when no more can come."""
+        while True:
+            await self._has_arrivals.wait()
+            self._has_arrivals.clear()
+            count = 0
+            while update := self._arrived.pop(self._next_index, None):
+                self._next_index += 1
+                self._deliver(update)
+                count += len(update.updates)
+                if update.is_last:
+                    return UnavailableError("the engine step has closed the channel")
+            # An update may wait for an earlier one only while an earlier request is being read.
+            if not self._readers or (self._arrived and self._readers == 1):
+                return self._read_error or GenerationError("Triton has lost part of the stream")
+            # Writing to the sockets is the slowest part. A rest lets the reader catch up, and the
+            # event loop then joins all that is due to one socket in one write.
+            await asyncio.sleep(0)
+            await asyncio.sleep(count * _REST_PER_STREAM_SECONDS)
+
+    def _deliver(self, news: ChannelUpdate) -> None:
+        receivers = self._receivers
+        for number, update in news.updates.items():
+            try:
+                receivers.get(number, _ignore)(update)
+            except Exception as error:  # A bug that one stream runs into must not fail the others.
+                log.exception("a stream could not be written")
+                self._fail_stream(
+                    number, GenerationError(f"internal error: {type(error).__name__}")
+                )
+        for number in news.ended:
+            self._drop(number)
+        if self._unadmitted:
+            self._unadmitted -= news.updates.keys() & self._unadmitted
+        if self._cancelled - self._unadmitted:
+            self._has_news_to_report.set()
+
+    def _drop(self, number: int) -> None:
+        self._receivers.pop(number, None)
+        self._unadmitted.discard(number)
+        self._cancelled.discard(number)
+
+    def _fail_stream(self, number: int, error: Exception) -> None:
+        receiver = self._receivers[number]
+        self.cancel(number)
+        receiver(Update([], failure=Failure.of(error)))
+
+    def _fail_streams(self, error: Exception) -> None:
+        for number in list(self._receivers):
+            self._fail_stream(number, error)
+            self._drop(number)
+
+    async def _stay_present(self) -> None:
+        try:
+            await self._triton.stay_present(self._engine_step, self._key)
+        except EXPECTED_ERRORS as error:
+            log.debug("the engine step cannot see whether the frontend lives: %s", error)
+        else:
+            self.close()
+
+    def _beat(self) -> None:
+        """An open channel keeps Triton from unloading the model, so an idle one is closed."""
+        if self._receivers or self._has_had_streams:
+            self._has_had_streams = False
+            self._has_news_to_report.set()
+        else:
+            self.close()
+        if self.is_open:
+            asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
+
+    async def _report_until_closed(self) -> None:
+        asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
+        report = Report()
+        while not report.closed:
+            await self._has_news_to_report.wait()
+            self._has_news_to_report.clear()
+            # A stop that overtook its stream would be lost, so it waits for the admission.
+            stopping = self._cancelled - self._unadmitted
+            self._cancelled -= stopping
+            report = Report(
+                renewed=[self._key],
+                cancelled=[StreamId(self._key, number) for number in stopping],
+                closed=[] if self.is_open else [self._key],
+            )
+            try:
+                await self._triton.report(self._engine_step, report)
+            except EXPECTED_ERRORS as error:
+                log.debug("the engine step did not take a report: %s", error)
+                self._cancelled |= stopping & self._receivers.keys()
+
+
+def _ignore(_: Update) -> None:
+    pass

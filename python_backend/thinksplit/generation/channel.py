@@ -1,0 +1,234 @@
+"""The engine step's end of a channel: it collects its streams' news, and decides when they leave.
+
+A message through Triton costs as much as splitting hundreds of tokens. So a frontend's channel
+sends one chunk for each step of the engine, and private channels share a rate of messages.
+"""
+
+import asyncio
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from typing import Protocol
+
+from thinksplit.generation.pacer import Pacer
+from thinksplit.protocol.messages import HEARTBEAT_SECONDS, TOLERATED_LAG_SECONDS, Chunk, End, Start
+from thinksplit.protocol.sampling import TokenLogprobs
+
+log = logging.getLogger("thinksplit")
+
+_STEP_SECONDS = 0.02
+"""News that can wait does so for about one step of an engine, and then rides with its tokens."""
+_WAIT_PER_STREAM_SECONDS = 0.0001
+_LEAST_SPACING_SECONDS = 0.002
+_RETRY_SECONDS = 0.25
+_MAX_ATTEMPTS = 20
+
+
+class ChunkSender(Protocol):
+    """Answers one of Triton's requests, which ends with the chunk that is final."""
+
+    def send(self, chunk: Chunk, *, is_final: bool) -> None: ...
+
+
+class OpenRequest(Protocol):
+    """A frontend's `Presence`."""
+
+    def is_cancelled(self) -> bool: ...
+    def end(self) -> None: ...
+
+
+class Channel(ABC):
+    is_shared: bool
+
+    def __init__(self, key: str, pacer: Pacer) -> None:
+        self.key = key
+        self.live: set[int] = set()
+        """The streams that have been submitted and have not ended."""
+        self.unrenewed_seconds = 0.0
+        self.is_closing = False
+        self.is_over = False
+        """The last chunk has left, or nothing can be sent any more."""
+        self._loop = asyncio.get_running_loop()
+        self._pacer = pacer
+        self._senders: deque[ChunkSender] = deque()
+        """The request that is being answered, and then any that are to take over."""
+        self._chunk = self._new_chunk(0)
+        self._sent_at = self._loop.time()
+        self._due_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_asked_to_send = False
+        self._failed_attempts = 0
+
+    @property
+    @abstractmethod
+    def is_lease_running(self) -> bool: ...
+
+    def renew(self) -> None:
+        self.unrenewed_seconds = 0.0
+
+    def start(self, number: int, start: Start) -> None:
+        self._chunk.starts[number] = start
+        self._send_within(_STEP_SECONDS)
+
+    def add(self, number: int, token_ids: Sequence[int], logprobs: Sequence[TokenLogprobs]) -> None:
+        """The tokens wait for the next chunk, whatever causes it."""
+        tokens = self._chunk.tokens
+        if number in tokens:
+            tokens[number] += token_ids
+        else:
+            tokens[number] = [*token_ids]
+        if logprobs:
+            self._chunk.logprobs.setdefault(number, []).extend(logprobs)
+
+    def end(self, number: int, end: End) -> None:
+        self.live.discard(number)
+        chunk = self._chunk
+        # A stream that fails before its reader has heard of it is refused, and gets a status code.
+        if not isinstance(end.outcome, str) and not chunk.tokens.get(number):
+            chunk.starts.pop(number, None)
+        chunk.ends[number] = end
+        self.send_promptly()
+
+    def send_tokens(self) -> None:
+        """Somebody waits for the tokens that were added."""
+        if not self._has_asked_to_send:
+            self._has_asked_to_send = True
+            self._ask_to_send()
+
+    def send_promptly(self) -> None:
+        """For a first token or an end. The more streams share a chunk, the longer it may wait."""
+        self._send_within(min(_STEP_SECONDS, len(self.live) * _WAIT_PER_STREAM_SECONDS))
+
+    def keep_alive(self) -> None:
+        if self._loop.time() - self._sent_at >= HEARTBEAT_SECONDS:
+            self.send_tokens()
+
+    def close(self) -> None:
+        """Sends the last chunk. The streams have been ended."""
+        self.is_closing = True
+        self._send_unpaced()
+
+    @abstractmethod
+    def _ask_to_send(self) -> None: ...
+
+    def _send_within(self, seconds: float) -> None:
+        due_at = self._loop.time() + seconds
+        if due_at < self._due_at:
+            self._cancel_timer()
+            self._due_at = due_at
+            self._timer = self._loop.call_later(seconds, self._send_unpaced)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._due_at = None, math.inf
+
+    def _send_unpaced(self) -> None:
+        self._send()
+
+    def _send(self) -> None:
+        self._cancel_timer()
+        if self.is_over or not self._senders:
+            self.is_over = self.is_closing
+            return
+        chunk, has_successor = self._chunk, len(self._senders) > 1
+        chunk.sent_at = self._loop.time()
+        chunk.is_last = self.is_closing and not has_successor
+        try:
+            self._senders[0].send(chunk, is_final=chunk.is_last or has_successor)
+        except Exception as error:
+            self._retry(error)
+            return
+        self._chunk = self._new_chunk(chunk.index + 1)
+        self._sent_at, self._has_asked_to_send, self._failed_attempts = chunk.sent_at, False, 0
+        self.is_over = chunk.is_last
+        if has_successor:
+            self._senders.popleft()
+            if self.is_closing:
+                self._send()
+
+    def _retry(self, error: Exception) -> None:
+        """Most likely shared memory is full for a moment. The chunk keeps its news meanwhile."""
+        self._failed_attempts += 1
+        if self._failed_attempts == 1:
+            log.error("a chunk could not be sent", exc_info=error)
+        if self._failed_attempts < _MAX_ATTEMPTS:
+            self._send_within(_RETRY_SECONDS)
+        else:
+            self.is_closing = self.is_over = True
+
+    def _new_chunk(self, index: int) -> Chunk:
+        return Chunk(channel=self.key, index=index, sent_at=0.0, is_shared=self.is_shared)
+
+
+class PrivateChannel(Channel):
+    """For one stream, whose caller gets the answers on its own request."""
+
+    is_shared = False
+
+    def __init__(self, key: str, pacer: Pacer, sender: ChunkSender) -> None:
+        super().__init__(key, pacer)
+        self._senders.append(sender)
+        self._chunks_at_renewal = 0
+
+    @property
+    def is_lease_running(self) -> bool:
+        """Postprocessing renews it for each chunk, so a wait in the pacer's line must not count."""
+        return self._chunk.index > self._chunks_at_renewal
+
+    def renew(self) -> None:
+        super().renew()
+        self._chunks_at_renewal = self._chunk.index
+
+    def end(self, number: int, end: End) -> None:
+        super().end(number, end)
+        self.close()
+
+    def _ask_to_send(self) -> None:
+        self._pacer.request(self._send)
+
+    def _send_unpaced(self) -> None:
+        self._pacer.note_sent(self._send)
+        self._send()
+
+
+class SharedChannel(Channel):
+    """For all the streams of one frontend worker."""
+
+    is_shared = True
+    is_lease_running = True
+
+    def __init__(self, key: str, pacer: Pacer) -> None:
+        super().__init__(key, pacer)
+        self._presence: OpenRequest | None = None
+
+    def send_through(self, sender: ChunkSender) -> None:
+        """Triton keeps every response until its request ends, so the frontend changes requests."""
+        self._senders.append(sender)
+        if len(self._senders) == 1 and (self.live or self._chunk.ends):
+            self._send_within(0)
+
+    def watch(self, presence: OpenRequest) -> None:
+        self._release_presence()
+        self._presence = presence
+
+    def _release_presence(self) -> None:
+        presence, self._presence = self._presence, None
+        if presence:
+            presence.end()
+
+    def _send(self) -> None:
+        # Triton 2.51 releases a cancelled ensemble request only if its very next chunk is final.
+        if self._presence and self._presence.is_cancelled():
+            self.is_closing = True
+        super()._send()
+        if self.is_over:
+            self._release_presence()
+
+    def _ask_to_send(self) -> None:
+        # The engine wakes all the streams of a step at once, so they get their turn before this.
+        lag = self._pacer.lag
+        spacing = _STEP_SECONDS if lag > TOLERATED_LAG_SECONDS else _LEAST_SPACING_SECONDS
+        self._send_within(max(0.0, self._sent_at + spacing - self._loop.time()))
