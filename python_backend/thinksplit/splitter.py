@@ -8,7 +8,7 @@ from typing import Any
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.errors import SetupError
 from thinksplit.families import choose_family
-from thinksplit.split.dialect import Dialect
+from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Result, collect
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.scanner import Ending
@@ -31,8 +31,8 @@ class Splitter:
         _log.log(logging.INFO if choice.is_known else logging.WARNING, "%s", choice.why)
         self.family = choice.family
         self.why = choice.why
-        self._dialect = Dialect(self.family, self._vocabulary, checkpoint.eos_ids)
-        self.end_ids = self._dialect.end_ids
+        self._compiled = CompiledFamily(self.family, self._vocabulary, checkpoint.eos_ids)
+        self.end_ids = self._compiled.end_ids
         """The tokens that end a turn, the tokenizer's own first."""
 
     @classmethod
@@ -53,11 +53,11 @@ class Splitter:
 
     def open(self, prompt_ids: Ids, options: SplitOptions) -> Stream:
         """The same as `stream`, from options that are already parsed."""
-        return Stream(self._dialect, prompt_ids, options)
+        return Stream(self._compiled, prompt_ids, options)
 
     def prompt_tail(self, prompt_ids: Ids) -> list[int]:
         """A short end of the prompt that starts a stream exactly as the whole prompt does."""
-        return self._dialect.tails.shorten(prompt_ids)
+        return self._compiled.tails.shorten(prompt_ids)
 
     def token_bytes(self, id: int) -> bytes:
         """Empty for an id outside the vocabulary."""

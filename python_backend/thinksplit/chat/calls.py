@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from thinksplit.chat.dialect import CallShape
 from thinksplit.chat.sandbox import Message
 from thinksplit.chat.tool_text import Call
+from thinksplit.chat.traits import CallShape
 
 
 def shaped_arguments(text: str | None, shape: CallShape | None) -> str | dict[str, Any]:

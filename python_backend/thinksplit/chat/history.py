@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from thinksplit.chat.calls import match_results, mistral_id, shaped_arguments
-from thinksplit.chat.dialect import Dialect
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.sandbox import Message
 from thinksplit.chat.tool_text import Call
+from thinksplit.chat.traits import TemplateTraits
 from thinksplit.errors import RequestError
 
 _INSTRUCTING_ROLES = ("system", "developer")
@@ -17,8 +17,10 @@ _THINK_TAGS = ("<think>", "</think>")
 class History:
     """`seal` protects the request's strings. The markup that is added here stays unsealed."""
 
-    def __init__(self, format: ChatFormat, dialect: Dialect, seal: Callable[[Any], Any]) -> None:
-        self._dialect = dialect
+    def __init__(
+        self, format: ChatFormat, traits: TemplateTraits, seal: Callable[[Any], Any]
+    ) -> None:
+        self._traits = traits
         self._seal = seal
         self._markers = format.history_markers
         self._call_id = mistral_id if format.call_ids == "mistral" else seal
@@ -31,12 +33,12 @@ class History:
                 rewritten += self._assistant(message, results, position > last_question)
             else:
                 rewritten.append(self._plain(message))
-        return rewritten if self._dialect.keeps_later_system else _one_system_message(rewritten)
+        return rewritten if self._traits.keeps_later_system else _one_system_message(rewritten)
 
     def reasoning_and_text(self, message: Message) -> tuple[str | None, str | None]:
         """An assistant message's two parts. The text is `None` if the reasoning never closed."""
         reasoning, content = message.get("reasoning_content") or None, message.get("content") or ""
-        if not (self._markers or self._dialect.reasoning_field):
+        if not (self._markers or self._traits.reasoning_field):
             return reasoning, content  # For a model that does not reason, tags are just text.
         for opener, closer in (self._markers or _THINK_TAGS, _THINK_TAGS):
             before, closed, after = content.partition(closer.strip())
@@ -51,9 +53,9 @@ class History:
 
     def _plain(self, message: Message, tool_name: str | None = None) -> Message:
         role = message["role"]
-        if role == "developer" and not self._dialect.knows_developer:
+        if role == "developer" and not self._traits.knows_developer:
             role = "system"
-        if role in self._dialect.lost_roles:
+        if role in self._traits.lost_roles:
             raise RequestError(f"messages: this model's chat template cannot show {role} messages")
         plain = {"role": role, "content": self._seal(message.get("content") or "")}
         if name := tool_name or message.get("name"):
@@ -67,10 +69,10 @@ class History:
     ) -> list[Message]:
         reasoning, text = self.reasoning_and_text(message)
         said = self._plain(message | {"content": text})
-        if reasoning and (field := self._dialect.reasoning_field):
+        if reasoning and (field := self._traits.reasoning_field):
             said[field] = self._seal(reasoning)
         elif (
-            reasoning and is_current_turn and self._markers and self._dialect.keeps_inline_reasoning
+            reasoning and is_current_turn and self._markers and self._traits.keeps_inline_reasoning
         ):
             opener, closer = self._markers
             said["content"] = f"{opener}\n{self._seal(reasoning)}\n{closer}\n{said['content']}"
@@ -86,7 +88,7 @@ class History:
 
     def _call(self, call: Call) -> Call:
         function = call["function"]
-        arguments = shaped_arguments(function.get("arguments"), self._dialect.calls)
+        arguments = shaped_arguments(function.get("arguments"), self._traits.calls)
         return {
             "id": self._call_id(call.get("id") or ""),
             "type": "function",
@@ -97,14 +99,14 @@ class History:
         self, said: Message, calls: list[Call], answers: list[list[Message]]
     ) -> Iterator[Message]:
         """One assistant message with calls, and their results, in as many messages as it takes."""
-        shape = self._dialect.calls
+        shape = self._traits.calls
         if shape is None:
             yield self._with_written_calls(said, calls)
             yield from (result for answer in answers for result in answer)
             return
 
         silent: Message = {"role": "assistant", "content": shape.no_text}
-        field = self._dialect.reasoning_field
+        field = self._traits.reasoning_field
         if not said["content"].strip():
             said = said | silent
         elif shape.text_place == "apart":
@@ -120,11 +122,11 @@ class History:
             yield from (result for answer in answers[start : start + step] for result in answer)
 
     def _with_written_calls(self, said: Message, calls: list[Call]) -> Message:
-        if not self._dialect.write_calls:
+        if not self._traits.write_calls:
             raise RequestError("messages: this model's chat template cannot show tool_calls")
         text = said["content"]
         gap = "\n" if text and not text.endswith("\n") else ""
-        return said | {"content": text + gap + self._dialect.write_calls(calls)}
+        return said | {"content": text + gap + self._traits.write_calls(calls)}
 
 
 def _with_results(messages: Sequence[Message]) -> list[tuple[int, Message, list[Message]]]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from thinksplit.chat.dialect import TOOL_VARIABLES, Dialect
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.history import History
 from thinksplit.chat.protection import Prompt, Protection
 from thinksplit.chat.sandbox import TEMPLATE_FUNCTIONS, Message, SandboxedTemplate, TemplateFailure
 from thinksplit.chat.thinking import Thinking, ThinkingSwitches, Variables
 from thinksplit.chat.tool_text import Tool, describe_tools
+from thinksplit.chat.traits import TOOL_VARIABLES, TemplateTraits
 from thinksplit.encoding import require_unicode
 from thinksplit.errors import RequestError, SetupError
 
@@ -35,14 +35,14 @@ class ChatTemplate:
         self._format = format
         self._template = SandboxedTemplate(format.template or "", format.special_tokens)
         _require_working(self._template)
-        self._dialect = Dialect.of(self._template, format)
+        self._traits = TemplateTraits.of(self._template, format)
         self._switches = ThinkingSwitches(self._template)
         self._protection = Protection(format.control_tokens)
         self._no_protection = Protection([])
 
     def describe(self) -> dict[str, str]:
         """What was learnt about the template, for an operator."""
-        return {"thinking switch": self._switches.describe(), **self._dialect.describe()}
+        return {"thinking switch": self._switches.describe(), **self._traits.describe()}
 
     def render(
         self,
@@ -68,7 +68,7 @@ class ChatTemplate:
                 raise RequestError(f"chat_template_kwargs cannot set {name!r}")
 
         protection = self._protection if protect else self._no_protection
-        history = History(self._format, self._dialect, protection.seal)
+        history = History(self._format, self._traits, protection.seal)
         try:
             switched = self._switches.variables(thinking, template_kwargs)
             variables = {name: protection.seal(value) for name, value in switched.items()}
@@ -86,12 +86,12 @@ class ChatTemplate:
         return protection.unseal(text)
 
     def _render(self, messages: list[Message], tools: list[Tool], variables: Variables) -> str:
-        dialect = self._dialect
-        if tools and dialect.tools_variable:
-            listed = [_whole(tool) for tool in tools] if dialect.needs_whole_tools else tools
-            variables = variables | {dialect.tools_variable: listed}
-        elif tools and dialect.call_example:
-            messages = _with_instruction(messages, describe_tools(tools, dialect.call_example))
+        traits = self._traits
+        if tools and traits.tools_variable:
+            listed = [_whole(tool) for tool in tools] if traits.needs_whole_tools else tools
+            variables = variables | {traits.tools_variable: listed}
+        elif tools and traits.call_example:
+            messages = _with_instruction(messages, describe_tools(tools, traits.call_example))
         elif tools:
             raise RequestError("tools: this model's chat template cannot show tools to the model")
         return self._template.render(messages, variables)
@@ -110,7 +110,7 @@ class ChatTemplate:
         earlier = history.rewrite(messages[:-1])
         reasoning, text = history.reasoning_and_text(final)
         last = {"role": "assistant", "content": text or ""}
-        if reasoning is not None and (field := self._dialect.reasoning_field):
+        if reasoning is not None and (field := self._traits.reasoning_field):
             open_field = field if text is None else "content"
             with suppress(_Dropped):
                 thoughtful = last | {field: reasoning}

@@ -40,19 +40,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recording, tools = _recording(args), _tools(args)
-    model = _Model(Checkpoint.open(args.model, args.chat_template), args.family)
-    model.show_detection()
+    explainer = _Explainer(Checkpoint.open(args.model, args.chat_template), args.family)
+    explainer.show_detection()
     prompt = args.prompt
     if prompt is None and recording:
         prompt = recording.prompt
     try:
         if recording or prompt is not None:
-            model.show_split(prompt, recording, tools)
+            explainer.show_split(prompt, recording, tools)
     except RequestError as error:  # Here the operator wrote the request.
         raise SetupError(str(error)) from None
 
 
-class _Model:
+class _Explainer:
     def __init__(self, checkpoint: Checkpoint, family: str | None) -> None:
         self._splitter = Splitter(checkpoint, family)
         self._encoder = PromptEncoder(checkpoint)

@@ -14,26 +14,28 @@ _ADVICE = (
 )
 
 
-class Choice(NamedTuple):
+class FamilyChoice(NamedTuple):
     family: Family
     why: str
     is_known: bool = True
 
 
-def choose_family(named: str | Path | None, template: str | None, tokens: Container[str]) -> Choice:
+def choose_family(
+    named: str | Path | None, template: str | None, tokens: Container[str]
+) -> FamilyChoice:
     if named is None:
         return _detect(template or "", tokens)
     if isinstance(named, str) and named in BUILT_IN:
-        return Choice(BUILT_IN[named], f"family {named}, as named")
+        return FamilyChoice(BUILT_IN[named], f"family {named}, as named")
     path = Path(named).expanduser()
     if not (path.exists() or path.suffix or len(path.parts) > 1):
         known = ", ".join(BUILT_IN)
         raise SetupError(f"the family {str(named)!r} is neither a file nor one of {known}")
     family = read_family(path)
-    return Choice(family, f"family {family.name}, from the file {path}")
+    return FamilyChoice(family, f"family {family.name}, from the file {path}")
 
 
-def _detect(template: str, tokens: Container[str]) -> Choice:
+def _detect(template: str, tokens: Container[str]) -> FamilyChoice:
     """The family with the most evidence wins. A tie is no answer: a wrong guess is worse."""
     matches = [
         (family, evidence)
@@ -46,14 +48,16 @@ def _detect(template: str, tokens: Container[str]) -> Choice:
     best = {family.name: evidence for family, evidence in matches if _weight(evidence) == most}
     if len(best) == 1:
         [(name, evidence)] = best.items()
-        return Choice(BUILT_IN[name], f"family {name}, because {_describe(evidence)}")
+        return FamilyChoice(BUILT_IN[name], f"family {name}, because {_describe(evidence)}")
     if best:
         doubt = f"its chat template fits {' and '.join(best)} equally well"
     elif template:
         doubt = "its chat template and vocabulary fit no known family"
     else:
         doubt = "it has no chat template to tell its family by"
-    return Choice(BUILT_IN["plain"], f"family plain, because {doubt}. {_ADVICE}", is_known=False)
+    return FamilyChoice(
+        BUILT_IN["plain"], f"family plain, because {doubt}. {_ADVICE}", is_known=False
+    )
 
 
 def _weight(evidence: Evidence) -> tuple[int, int]:

@@ -1,10 +1,10 @@
 """The core: token ids in, events out. It does no I/O and imports nothing else of the project.
 
-    Stream ─▶ Scanner ─▶ Turn ─▶ Prose ─▶ outlet ─▶ events
-    decode    match      decide  trim     reasoning format, stop strings
-                          └─▶ calls/ ─▶ CallOutlet ─▶ events
+    Stream ─▶ Scanner ─▶ Turn ─▶ WhitespaceTrimmer ─▶ emitter ─▶ events
+    decode    match      decide  trim                 reasoning format, stop strings
+                          └─▶ calls/ ─▶ CallEmitter ─▶ events
 
 A turn and the call grammars are generators that read from the scanner as if the whole text were
 there, and are suspended wherever it runs out. So there is one parser for streamed and whole output,
-and it reads each character once.
+and it reads each character once. docs/splitter-internals.md has the parts and a glossary.
 """

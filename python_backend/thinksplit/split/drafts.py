@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from thinksplit.split.calls.grammar import Calls
+from thinksplit.split.calls.grammar import CallSink
 from thinksplit.split.calls.reader import CallReader
 from thinksplit.split.lexicon import SPACE
-from thinksplit.split.prose import Prose
 from thinksplit.split.scanner import Reading, Scanner, terminals
 from thinksplit.split.sinks import Buffer, Sink
+from thinksplit.split.trimmer import WhitespaceTrimmer
 
 Draft = tuple[str, str, Buffer]
 """A name, an id and the arguments."""
@@ -23,9 +23,11 @@ class Drafts(Sink):
 
     wants_prompt = False
 
-    def __init__(self, reader: CallReader, tools: Sequence[dict[str, Any]], prose: Prose) -> None:
+    def __init__(
+        self, reader: CallReader, tools: Sequence[dict[str, Any]], reasoning: WhitespaceTrimmer
+    ) -> None:
         self._reader = reader
-        self._prose = prose
+        self._reasoning = reasoning
         self._calls = _DraftedCalls(tools)
         self.is_holding = False
         self._held: Buffer | None = None
@@ -37,11 +39,11 @@ class Drafts(Sink):
         if self._held:
             self._held.write(text)
         self._scanner.write(text)
-        self.shortcut = self._scanner.find_shortcut()
+        self.fast_path = self._scanner.find_fast_path()
         self.is_holding = self._held is not None or self._scanner.is_holding
 
-    def is_uneventful(self, text: str) -> bool:
-        return self._scanner.is_uneventful(text)
+    def can_batch(self, text: str) -> bool:
+        return self._scanner.can_batch(text)
 
     def end_prompt(self) -> None:
         self._scanner.end_prompt()
@@ -53,7 +55,7 @@ class Drafts(Sink):
 
     def _read(self) -> Reading[None]:
         scanner, openers = self._scanner, terminals(*self._reader.openers)
-        while opener := (yield from scanner.until(openers, self._prose)):
+        while opener := (yield from scanner.until(openers, self._reasoning)):
             self._held = Buffer()
             self._held.write(opener + scanner.rest)
             if (yield from self._only_calls_follow(opener)):
@@ -67,10 +69,10 @@ class Drafts(Sink):
                 self._reread_to = scanner.position
                 scanner.unread(draft[len(opener) :])
                 draft = opener
-            self._prose.write(scanner.generated(draft))
+            self._reasoning.write(scanner.generated(draft))
 
     def _only_calls_follow(self, opener: str) -> Reading[bool]:
-        scanner, at_line_start = self._scanner, self._prose.at_line_start
+        scanner, at_line_start = self._scanner, self._reasoning.at_line_start
         while opener:
             _, leftover = yield from self._reader.read(scanner, self._calls, opener, at_line_start)
             if leftover.strip(SPACE) or not self._calls.are_complete:
@@ -81,7 +83,7 @@ class Drafts(Sink):
         return scanner.is_over and scanner.ending == "stop"
 
 
-class _DraftedCalls(Calls):
+class _DraftedCalls(CallSink):
     def __init__(self, tools: Sequence[dict[str, Any]]) -> None:
         super().__init__(tools)
         self.forget()

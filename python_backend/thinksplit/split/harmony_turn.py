@@ -25,10 +25,10 @@ _ROLE = terminals("assistant")
 class _Markers:
     def __init__(self, lexicon: Lexicon, turn_ends: tuple[str, ...]) -> None:
         self.start, self.channel, self.constrain, self.message = map(
-            lexicon.mark, (START, CHANNEL, CONSTRAIN, MESSAGE)
+            lexicon.encode_marker, (START, CHANNEL, CONSTRAIN, MESSAGE)
         )
         # Turn ends arrive here only from a vocabulary that has no tokens for them.
-        self.ends = tuple(map(lexicon.mark, (END, *turn_ends)))
+        self.ends = tuple(map(lexicon.encode_marker, (END, *turn_ends)))
         self.body_ends = (*self.ends, self.start, self.channel)
         self.any = terminals(*self.body_ends, self.constrain, self.message)
         self.words_after = {
@@ -55,24 +55,24 @@ class _Header:
 
 
 class HarmonyTurn(Turn):
-    def stays_uneventful(self) -> bool:
+    def can_always_batch(self) -> bool:
         return False  # Any message can be followed by more reasoning.
 
     def _read(self, start: Phase) -> Reading[None]:
-        self._markers = _markers(self._dialect.lexicon, self._dialect.family.turn_ends)
+        self._markers = _markers(self._compiled.lexicon, self._compiled.family.turn_ends)
         if start is not Phase.UNDECIDED:
             yield from self._read_body(_Header("analysis" if start is Phase.REASONING else "final"))
         while (yield from self.scanner.peek()):
-            self.progress.mark_block_start()
+            self.progress.note_block_start()
             if header := (yield from self._read_header()):
                 yield from self._read_body(header)
-        self._reasoning_outlet.end()
+        self._reasoning_emitter.end()
 
     def _read_header(self) -> Reading[_Header | None]:
         """None for a header that has no body and says nothing."""
         scanner, markers, header = self.scanner, self._markers, _Header()
         self.reading = Place.FRAMING
-        scanner.mark()
+        scanner.start_capture()
         has_begun = False
         while True:
             space = yield from scanner.space()
@@ -84,7 +84,7 @@ class HarmonyTurn(Turn):
             elif found == _RECIPIENT:
                 header.recipient = yield from scanner.take(_WORD)
                 if scanner.is_over and not self._is_offered_whole(header):
-                    verbatim = scanner.unmark()
+                    verbatim = scanner.end_capture()
                     return _Header(text=verbatim) if self._reads_calls else None
             elif found == markers.message:
                 break
@@ -92,7 +92,7 @@ class HarmonyTurn(Turn):
                 if header.recipient:
                     break
                 scanner.skip(end)
-                scanner.unmark()
+                scanner.end_capture()
                 return None
             elif not has_begun and not (yield from scanner.sees(_ROLE)):
                 header.text = space
@@ -106,7 +106,7 @@ class HarmonyTurn(Turn):
                     header.text = space + word + gap
                     break
             has_begun = True
-        scanner.unmark()
+        scanner.end_capture()
         return header
 
     def _is_offered_whole(self, header: _Header) -> bool:
@@ -133,7 +133,7 @@ class HarmonyTurn(Turn):
             if not self._content.has_text:
                 self._content.drop_newlines()
             return
-        self._reasoning_outlet.end()
+        self._reasoning_emitter.end()
         self.progress.phase = Phase.ANSWER
         if header.recipient and self._reads_calls:
             self.reading = Place.CALL

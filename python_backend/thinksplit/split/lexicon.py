@@ -49,7 +49,7 @@ class Lexicon:
         }
         """The same, for each kind of whitespace that has to wait at a text's end."""
 
-    def mark(self, marker: str) -> str:
+    def encode_marker(self, marker: str) -> str:
         """A family's marker, as it appears in decoded text."""
         return self._control.sub(lambda token: self._code_of[token[0]], marker.strip())
 

@@ -1,6 +1,6 @@
 """The turn of most families: perhaps a block between two markers, then text and calls."""
 
-from thinksplit.split.dialect import BlockMarkers
+from thinksplit.split.compiled_family import BlockMarkers
 from thinksplit.split.drafts import Drafts
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Reading, terminals
@@ -11,7 +11,7 @@ class MarkedTurn(Turn):
     _drafts: Drafts | None = None
 
     def _read(self, start: Phase) -> Reading[None]:
-        if start is Phase.UNDECIDED and self._dialect.family.reasons:
+        if start is Phase.UNDECIDED and self._compiled.family.reasons:
             start = yield from self._decide()
         if start is Phase.REASONING:
             yield from self._read_reasoning()
@@ -21,7 +21,7 @@ class MarkedTurn(Turn):
         owed: tuple[str, ...] = ()
         while (opener := (yield from self._read_content(owed))) is not None:
             self.reading = Place.CALL
-            owed, leftover = yield from self._dialect.calls.read(
+            owed, leftover = yield from self._compiled.calls.read(
                 scanner, self.calls, opener, content.at_line_start
             )
             self.reading, self.outbox.place = Place.FRAMING, Place.CALL
@@ -36,20 +36,20 @@ class MarkedTurn(Turn):
         return self.scanner.is_holding or (self._drafts is not None and self._drafts.is_holding)
 
     def _decide(self) -> Reading[Phase]:
-        scanner, markers = self.scanner, self._dialect.reasoning
+        scanner, markers = self.scanner, self._compiled.reasoning
         space = yield from scanner.space()
-        if (yield from scanner.accept(self._dialect.headers)):
+        if (yield from scanner.accept(self._compiled.headers)):
             self._content.drop_newlines()
             space = yield from scanner.space()
         if (yield from scanner.sees(markers.open)):
-            self.progress.mark_block_start()
+            self.progress.note_block_start()
             return Phase.REASONING
         if not (yield from scanner.sees(markers.close)):
             self._content.write(scanner.generated(space))
         return Phase.ANSWER
 
     def _read_reasoning(self) -> Reading[None]:
-        scanner, markers = self.scanner, self._dialect.reasoning
+        scanner, markers = self.scanner, self._compiled.reasoning
         self.progress.phase = Phase.REASONING
         # Models repeat an opener that the prompt has already written.
         space = yield from scanner.space()
@@ -59,13 +59,13 @@ class MarkedTurn(Turn):
 
         self.reading = Place.REASONING
         if self._reads_calls:
-            self._drafts = Drafts(self._dialect.calls, self._options.tools, self._reasoning)
+            self._drafts = Drafts(self._compiled.calls, self._options.tools, self._reasoning)
         is_closed = bool((yield from scanner.until(markers.close, self._drafts or self._reasoning)))
         turn_ended = not is_closed and scanner.ending == "stop"
         calls = self._drafts.finish(turn_ended) if self._drafts else []
         self._drafts = None
         self._end_reasoning(is_closed, before_call=bool(calls))
-        self._reasoning_outlet.end()
+        self._reasoning_emitter.end()
         self._content.drop_newlines()
         for name, id, arguments in calls:
             self.calls.start(name, id)
@@ -86,7 +86,7 @@ class MarkedTurn(Turn):
 
         `owed` are the closers of a call that stray text has interrupted. They are dropped.
         """
-        scanner, content, reader = self.scanner, self._content, self._dialect.calls
+        scanner, content, reader = self.scanner, self._content, self._compiled.calls
         openers = reader.openers if self._reads_calls else ()
         while not scanner.is_over:
             if not content.has_text:
@@ -94,7 +94,7 @@ class MarkedTurn(Turn):
                 if self._reads_calls and (yield from scanner.sees(reader.bare_starts)):
                     return ""
             self.reading = Place.CONTENT
-            wanted = terminals(*openers, *owed, self._dialect.answer.close_text)
+            wanted = terminals(*openers, *owed, self._compiled.answer.close_text)
             found = yield from scanner.until(wanted, content)
             if found in openers:
                 return found
@@ -104,10 +104,10 @@ class MarkedTurn(Turn):
 
     def _skip_framing(self) -> Reading[None]:
         """Before any answer text, close markers and headers are dropped however often they come."""
-        slips = terminals(self._dialect.reasoning.close_text, *self._dialect.headers.strings)
+        slips = terminals(self._compiled.reasoning.close_text, *self._compiled.headers.strings)
         while True:
             yield from self.scanner.space(self._content)
             if (yield from self.scanner.accept(slips)):
                 self._content.drop_newlines()
-            elif not (yield from self._accept_opener(self._dialect.answer)):
+            elif not (yield from self._accept_opener(self._compiled.answer)):
                 return

@@ -34,7 +34,7 @@ class Progress:
     _block_start: int = 0
     _block_end: int = 0
 
-    def mark_block_start(self) -> None:
+    def note_block_start(self) -> None:
         """A block starts with the text being read, should that prove to open one."""
         self._block_start = max(self.settled, self._block_end)
 

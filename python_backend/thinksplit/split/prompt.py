@@ -22,13 +22,15 @@ class Tail(NamedTuple):
 class TailFinder:
     def __init__(self, family: Family, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
-        headers = [lexicon.mark(text) for text in family.headers]
-        others = [lexicon.mark(text) for text in (*family.other_headers, *family.turn_ends)]
+        headers = [lexicon.encode_marker(text) for text in family.headers]
+        others = [
+            lexicon.encode_marker(text) for text in (*family.other_headers, *family.turn_ends)
+        ]
         others += [code for id, code in lexicon.codes.items() if id in lexicon.end_ids]
         self._boundary = re.compile(f"(?P<header>{_any_of(headers)})|{_any_of(others)}")
         block = family.reasoning
         markers = (block.open + block.label, block.close) if block else ()
-        self._block_markers = tuple(map(lexicon.mark, markers))
+        self._block_markers = tuple(map(lexicon.encode_marker, markers))
         self._added_ids = frozenset(lexicon.vocabulary.added.values())
 
     def find(self, prompt: Sequence[int]) -> Tail:

@@ -2,7 +2,7 @@
 
 A reader is a generator. Each `yield from scanner.…` returns as soon as its answer is certain, and
 until then suspends the reader. Between pieces the scanner holds only the possible start of a
-terminal, and whatever the reader has marked.
+terminal, and whatever the reader has captured.
 """
 
 import re
@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from thinksplit.split.lexicon import SPACE
-from thinksplit.split.sinks import Shortcut, Sink
+from thinksplit.split.sinks import FastPath, Sink
 
 _T = TypeVar("_T")
 Reading = Generator[None, None, _T]
@@ -74,12 +74,12 @@ class Scanner(Sink):
         self._at = 0
         self._received = 0
         self._prompt_length = 0
-        self._marked: list[str] | None = None
-        self._mark = 0
+        self._captured: list[str] | None = None
+        self._capture_start = 0
         # Set while the reader waits in `until` with nothing held, so that text can bypass it.
         self._sink: Sink | None = None
         self._terminals = terminals()
-        self._shortcuts: tuple[Shortcut | None, Shortcut | None] = None, None
+        self._fast_paths: tuple[FastPath | None, FastPath | None] = None, None
 
     # The feeding side.
 
@@ -106,34 +106,34 @@ class Scanner(Sink):
     def _resume(self) -> None:
         self._sink = None
         next(self._reader, None)
-        if self._marked is not None:
-            self._marked.append(self._text[self._mark : self._at])
-        self._text, self._at, self._mark = self._text[self._at :], 0, 0
+        if self._captured is not None:
+            self._captured.append(self._text[self._capture_start : self._at])
+        self._text, self._at, self._capture_start = self._text[self._at :], 0, 0
         self.is_holding = bool(self._text)
 
     @property
     def is_copying(self) -> bool:
         return self._sink is not None
 
-    def is_uneventful(self, text: str) -> bool:
+    def can_batch(self, text: str) -> bool:
         if self._sink is None or self._terminals.could_start_in(text):
             return False
-        return self._sink.is_uneventful(text)
+        return self._sink.can_batch(text)
 
-    def find_shortcut(self) -> Shortcut | None:
-        onward = self._sink.shortcut if self._sink else None
+    def find_fast_path(self) -> FastPath | None:
+        onward = self._sink.fast_path if self._sink else None
         if onward is None:
             return None
-        if onward is not self._shortcuts[0]:
-            self._shortcuts = onward, onward.unless(self._terminals.initials)
-        return self._shortcuts[1]
+        if onward is not self._fast_paths[0]:
+            self._fast_paths = onward, onward.unless(self._terminals.initials)
+        return self._fast_paths[1]
 
     # The reading side. A terminal that is not found is "".
 
     def until(self, wanted: Terminals, sink: Sink) -> Reading[str]:
         """Pass text to the sink up to a terminal, or to the end. Consumes the terminal."""
         if wanted is not self._terminals:
-            self._terminals, self._shortcuts = wanted, (None, None)
+            self._terminals, self._fast_paths = wanted, (None, None)
         while True:
             start = self._at
             self._at = _end(wanted.match_run(self._text, start))
@@ -142,7 +142,7 @@ class Scanner(Sink):
                 self._at += 1  # The text ended in what could have become a terminal.
             self._pass(start, sink)
             if found is None:
-                if self._at == len(self._text) and self._marked is None:
+                if self._at == len(self._text) and self._captured is None:
                     self._sink = sink
                 yield
             elif found or self.is_over:
@@ -193,8 +193,8 @@ class Scanner(Sink):
         self._at -= len(found)
 
     def unread(self, text: str) -> None:
-        """Take back any text that was just consumed, and drop the mark."""
-        self._marked = None
+        """Take back any text that was just consumed, and drop the capture."""
+        self._captured = None
         if len(text) <= self._at:
             self._at -= len(text)
         else:
@@ -225,14 +225,21 @@ class Scanner(Sink):
         from_prompt = self._prompt_length - (self.position - len(consumed))
         return consumed[from_prompt:] if from_prompt > 0 else consumed
 
-    def mark(self, consumed: str = "") -> None:
-        """Remember what is consumed from here on, in case it has to be returned verbatim."""
-        self._marked, self._mark = [consumed], self._at
+    def start_capture(self, consumed: str = "") -> None:
+        """Remember what is consumed from here on, in case it has to be returned verbatim.
 
-    def unmark(self) -> str:
-        """Stop remembering, and return what was consumed since the mark."""
-        marked, self._marked = self._marked, None
-        return "" if marked is None else "".join(marked) + self._text[self._mark : self._at]
+        The capture begins with `consumed`, and replaces any earlier one.
+        """
+        self._captured, self._capture_start = [consumed], self._at
+
+    def end_capture(self) -> str:
+        """Stop remembering, and return what was consumed since `start_capture`."""
+        captured, self._captured = self._captured, None
+        return (
+            ""
+            if captured is None
+            else "".join(captured) + self._text[self._capture_start : self._at]
+        )
 
     def _look(self, wanted: Terminals) -> str | None:
         """The terminal at this position, or None if only more text can tell."""

@@ -8,7 +8,7 @@ from thinksplit.split.events import Event
 from thinksplit.split.lexicon import has_code
 
 
-class Shortcut(NamedTuple):
+class FastPath(NamedTuple):
     """A promise: writing a word would do nothing but `make(word)`, which gives its event if any.
 
     A word is ordinary text with none of `triggers` in it, and none of `endings` at its end. Those
@@ -19,8 +19,8 @@ class Shortcut(NamedTuple):
     triggers: frozenset[str] = frozenset()
     endings: str = ""
 
-    def unless(self, triggers: frozenset[str]) -> "Shortcut":
-        return Shortcut(self.make, _union(self.triggers, triggers), self.endings)
+    def unless(self, triggers: frozenset[str]) -> "FastPath":
+        return FastPath(self.make, _union(self.triggers, triggers), self.endings)
 
 
 @lru_cache(maxsize=256)  # Live streams then share their sets.
@@ -33,7 +33,7 @@ class Sink:
 
     __slots__ = ()
 
-    shortcut: Shortcut | None = None
+    fast_path: FastPath | None = None
     """Kept up to date by `write`. None is always safe."""
     wants_prompt = True
     """Whether to pass it prompt text that was still undecided when the output began."""
@@ -41,7 +41,7 @@ class Sink:
     def write(self, text: str) -> None:
         raise NotImplementedError
 
-    def is_uneventful(self, text: str) -> bool:
+    def can_batch(self, text: str) -> bool:
         """Whether this text is sure to neither end the stream nor move the reasoning count."""
         return True
 

@@ -1,23 +1,26 @@
 """One generation being split: tokens are decoded, counted and given to the turn.
 
-There is one machine, and three ways into it. A lone token that cannot matter in the present state
-becomes its event at once, on the machine's own promise, which is a `Shortcut`. A run of tokens goes
-in as one text if the machine says that no count depends on where they part. Every other token goes
-in by itself.
+Tokens take one of three routes, which all give the same result:
+
+- A lone token that cannot change the parser's state skips the parser, and becomes its event at
+  once. The sinks say which tokens those are with a `FastPath`.
+- A run of tokens is parsed as one text, if `can_batch` says that no count depends on where the
+  tokens' boundaries lie.
+- Any other token is parsed by itself.
 """
 
 from codecs import utf_8_decode
 from collections.abc import Sequence
 from typing import Any
 
-from thinksplit.split.dialect import Dialect
+from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Content, Event, Finish, FinishReason
 from thinksplit.split.harmony_turn import HarmonyTurn
 from thinksplit.split.marked_turn import MarkedTurn
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Ending
-from thinksplit.split.sinks import Shortcut
+from thinksplit.split.sinks import FastPath
 from thinksplit.split.turn import RawTurn, Turn
 
 __all__ = ["Ids", "Phase", "Place", "Stream"]
@@ -32,18 +35,18 @@ _LONGEST_WAIT = 64
 
 
 class Stream:
-    def __init__(self, dialect: Dialect, prompt_ids: Ids, options: SplitOptions) -> None:
-        tail = dialect.tails.find(prompt_ids)
-        self._turn = _start_turn(dialect, options, tail.text)
+    def __init__(self, compiled: CompiledFamily, prompt_ids: Ids, options: SplitOptions) -> None:
+        tail = compiled.tails.find(prompt_ids)
+        self._turn = _start_turn(compiled, options, tail.text)
         self._scanner, self._outbox = self._turn.scanner, self._turn.outbox
         self._progress = self._turn.progress
-        self._lexicon = dialect.lexicon
+        self._lexicon = compiled.lexicon
         self._unfinished = tail.unfinished
-        self._is_padded = dialect.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
+        self._is_padded = compiled.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
         self._is_finished = False
         self._words = _NO_WORDS
-        self._shortcut_words = _NO_WORDS
-        self._make, self._triggers, self._endings = Shortcut(Content)
+        self._fast_path_words = _NO_WORDS
+        self._make, self._triggers, self._endings = FastPath(Content)
         self._waiting = ""
         """Whitespace that the machine would only hold, and has not been given yet."""
 
@@ -56,26 +59,26 @@ class Stream:
                 make = self._make
                 event = make(word)
                 return [] if event is None else [event]
-            if self._shortcut_words and (events := self._take_shortcut(ids[0])) is not None:
+            if self._fast_path_words and (events := self._take_fast_path(ids[0])) is not None:
                 return events
-        self._leave_shortcut()
+        self._leave_fast_path()
         if len(ids) == 1:
             self._read_token(ids[0])
         else:
             self._read_tokens(ids if isinstance(ids, list) else [*map(int, ids)])
-        outbox, shortcut = self._outbox, self._scanner.find_shortcut()
+        outbox, fast_path = self._outbox, self._scanner.find_fast_path()
         # The fast path leaves `place` as it is, so it must be right already.
-        if shortcut and outbox.place is self._turn.reading:
-            self._make, self._triggers, self._endings = shortcut
-            self._shortcut_words = self._lexicon.not_ending_in[self._endings]
-            self._words = _NO_WORDS if self._unfinished else self._shortcut_words
+        if fast_path and outbox.place is self._turn.reading:
+            self._make, self._triggers, self._endings = fast_path
+            self._fast_path_words = self._lexicon.not_ending_in[self._endings]
+            self._words = _NO_WORDS if self._unfinished else self._fast_path_words
         return outbox.take()
 
     def finish(self, reason: Ending) -> list[Event]:
         """Release all that is held. `reason` is the engine's; the last event has the final one."""
         if reason not in ("stop", "length"):
             raise ValueError(f"a stream finishes with 'stop' or 'length', not {reason!r}")
-        self._leave_shortcut()
+        self._leave_fast_path()
         self._is_finished = True
         if not self.stopped:
             # Python also waits on the start of an encoded surrogate, which is invalid already.
@@ -119,7 +122,7 @@ class Stream:
         is_held = self._unfinished or self._turn.is_holding() or reading is Place.CALL
         return reading if is_held else Place.FRAMING
 
-    def _take_shortcut(self, id: int) -> list[Event] | None:
+    def _take_fast_path(self, id: int) -> list[Event] | None:
         """For a token that ends in whitespace or inside a character, and for the one after it."""
         if self._unfinished or (text := self._lexicon.texts.get(id)) is None:
             if (piece := self._lexicon.pieces.get(id)) is None:
@@ -135,14 +138,14 @@ class Stream:
         word = text.rstrip(self._endings)
         self._waiting = waiting = text.removeprefix(word)
         self._unfinished = unfinished
-        self._words = _NO_WORDS if waiting or unfinished else self._shortcut_words
+        self._words = _NO_WORDS if waiting or unfinished else self._fast_path_words
         make = self._make
         return [event] if word and (event := make(word)) is not None else []
 
-    def _leave_shortcut(self) -> None:
+    def _leave_fast_path(self) -> None:
         if self._is_finished:
             raise ValueError("the stream is finished")
-        self._words = self._shortcut_words = _NO_WORDS
+        self._words = self._fast_path_words = _NO_WORDS
         if self._waiting:
             self._scanner.write(self._waiting)
             self._waiting = ""
@@ -172,13 +175,13 @@ class Stream:
             if start > end:
                 end = pieces.index(None, start)
             length = min(size, end - start)
-            is_safe = self._turn.stays_uneventful()
+            is_safe = self._turn.can_always_batch()
             if length < 2 or self._is_padded or not (is_safe or self._scanner.is_copying):
                 self._read_token(ids[start])
                 start, size = start + 1, max(size, 4)
                 continue
             text, unfinished = _decode(self._unfinished + b"".join(pieces[start : start + length]))
-            if is_safe or self._scanner.is_uneventful(text):
+            if is_safe or self._scanner.can_batch(text):
                 self._unfinished = unfinished
                 self._write(text, length)
                 start, size = start + length, min(size * 4, _LONGEST_RUN)
@@ -203,13 +206,13 @@ def _decode(data: bytes) -> tuple[str, bytes]:
     return text, data[used:]
 
 
-def _start_turn(dialect: Dialect, options: SplitOptions, tail: str) -> Turn:
+def _start_turn(compiled: CompiledFamily, options: SplitOptions, tail: str) -> Turn:
     if options.reasoning_format == "raw":
-        return RawTurn(dialect, options, Phase.ANSWER, "")
-    kind = HarmonyTurn if dialect.family.harmony else MarkedTurn
-    turn = kind(dialect, options, Phase.UNDECIDED, tail)
+        return RawTurn(compiled, options, Phase.ANSWER, "")
+    kind = HarmonyTurn if compiled.family.harmony else MarkedTurn
+    turn = kind(compiled, options, Phase.UNDECIDED, tail)
     wanted = _STARTS[options.start_state]
     # Where the tail agrees with the request it is kept, so that a prefill continues exactly.
     if wanted in (Phase.UNDECIDED, turn.progress.phase):
         return turn
-    return kind(dialect, options, wanted, "")
+    return kind(compiled, options, wanted, "")

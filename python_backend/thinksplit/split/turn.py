@@ -1,40 +1,42 @@
 """What all ways of reading a turn share, and the simplest of them."""
 
-from thinksplit.split.dialect import Dialect
+from thinksplit.split.compiled_family import CompiledFamily
+from thinksplit.split.emitters import CallEmitter, ContentEmitter, Outbox, ReasoningEmitter
 from thinksplit.split.lexicon import SPACE
 from thinksplit.split.options import SplitOptions
-from thinksplit.split.outlets import CallOutlet, ContentOutlet, Outbox, ReasoningOutlet
 from thinksplit.split.progress import Phase, Place, Progress
-from thinksplit.split.prose import Prose
 from thinksplit.split.scanner import Ending, Reading, Scanner, terminals
+from thinksplit.split.trimmer import WhitespaceTrimmer
 
 
 class Turn:
     """Reads the prompt's tail and then the output, with one generator: `_read`."""
 
-    def __init__(self, dialect: Dialect, options: SplitOptions, start: Phase, tail: str) -> None:
+    def __init__(
+        self, compiled: CompiledFamily, options: SplitOptions, start: Phase, tail: str
+    ) -> None:
         self.scanner = Scanner()
         self.progress = Progress()
-        self.outbox = outbox = Outbox(dialect.lexicon.spell)
+        self.outbox = outbox = Outbox(compiled.lexicon.spell)
         self.reading = Place.FRAMING
         """Where text would go that is still undecided."""
-        self._dialect = dialect
+        self._compiled = compiled
         self._options = options
         self._reads_calls = (
             bool(options.tools)
             and options.tool_choice != "none"
             and options.reasoning_format != "raw"
-            and dialect.family.calls_tools
+            and compiled.family.calls_tools
         )
         before_call = SPACE if self._reads_calls else ""
-        self._reasoning_outlet = ReasoningOutlet(outbox, options)
-        self._content_outlet = ContentOutlet(outbox, options)
-        self._reasoning = Prose(
-            self._reasoning_outlet, outbox, Place.REASONING, before_call or "\n"
+        self._reasoning_emitter = ReasoningEmitter(outbox, options)
+        self._content_emitter = ContentEmitter(outbox, options)
+        self._reasoning = WhitespaceTrimmer(
+            self._reasoning_emitter, outbox, Place.REASONING, before_call or "\n"
         )
-        self._content = Prose(self._content_outlet, outbox, Place.CONTENT, before_call)
-        self.calls = CallOutlet(
-            outbox, options, dialect.family.call_ids, self._content.make_way_for_call
+        self._content = WhitespaceTrimmer(self._content_emitter, outbox, Place.CONTENT, before_call)
+        self.calls = CallEmitter(
+            outbox, options, compiled.family.call_ids, self._content.make_way_for_call
         )
         self.scanner.start(self._read(start))
         if tail:
@@ -54,7 +56,7 @@ class Turn:
         """Whether text has arrived of which it is not known whether it is reasoning."""
         return self.scanner.is_holding
 
-    def stays_uneventful(self) -> bool:
+    def can_always_batch(self) -> bool:
         """Whether no further text at all could end the stream or move the reasoning count."""
         return self.progress.phase is Phase.ANSWER and not self._options.stop
 
@@ -64,11 +66,11 @@ class Turn:
 
     def _release_content(self) -> None:
         self._content.end()
-        self._content_outlet.end()
+        self._content_emitter.end()
 
     def _end_reasoning(self, is_closed: bool, before_call: bool = False) -> None:
         self._reasoning.end(SPACE if before_call else "\n")
-        self._reasoning_outlet.end_block(is_closed)
+        self._reasoning_emitter.end_block(is_closed)
         self.progress.end_block(self.progress.settled if before_call else self.progress.tokens)
         self.reading = Place.FRAMING
 

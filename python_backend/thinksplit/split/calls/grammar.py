@@ -10,7 +10,7 @@ from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
 from thinksplit.split.sinks import Sink
 
 
-class Calls(Sink):
+class CallSink(Sink):
     """Where calls go: `start`, then `write` with the arguments' JSON text, then `end`."""
 
     def __init__(self, tools: Sequence[dict[str, Any]]) -> None:
@@ -33,7 +33,7 @@ class Calls(Sink):
 class Grammar:
     """Reads a block of calls. A subclass reads one call, from after `call_open`.
 
-    The scanner's mark stands where the text is accounted for. What has been consumed past it when
+    The scanner captures all text that no call has accounted for yet. What the capture holds when
     the block ends is no part of any call, and is returned verbatim.
     """
 
@@ -41,24 +41,30 @@ class Grammar:
     """How a block starts if the syntax has no opener."""
 
     def __init__(self, syntax: Syntax, lexicon: Lexicon) -> None:
-        self.open, self.call_open = lexicon.mark(syntax.open), lexicon.mark(syntax.call_open)
+        self.open, self.call_open = (
+            lexicon.encode_marker(syntax.open),
+            lexicon.encode_marker(syntax.call_open),
+        )
         self.openers = tuple(filter(None, (self.open, self.call_open)))
-        self._close, self._call_close = lexicon.mark(syntax.close), lexicon.mark(syntax.call_close)
+        self._close, self._call_close = (
+            lexicon.encode_marker(syntax.close),
+            lexicon.encode_marker(syntax.call_close),
+        )
         self._spell = lexicon.spell
 
     def is_doubtful(self, opener: str) -> bool:
         """Whether ordinary text could start like this, so that only an offered name counts."""
         return not opener or (opener != self.openers[0] and not has_code(opener))
 
-    def read(self, scanner: Scanner, calls: Calls, opener: str) -> Reading[tuple[str, ...]]:
+    def read(self, scanner: Scanner, calls: CallSink, opener: str) -> Reading[tuple[str, ...]]:
         """Read from after the opener. Returns the closers that stray text has kept from coming."""
         offered_only = self.is_doubtful(opener)
         if not (opener and opener == self.call_open) and not (yield from self._first(scanner)):
             return ()
         while (yield from self._read_call(scanner, calls, offered_only)):
             owed = [self._call_close, self._close]
-            leftover = scanner.unmark()
-            scanner.mark(leftover)
+            leftover = scanner.end_capture()
+            scanner.start_capture(leftover)
             if not leftover.strip(SPACE):  # Else the call broke, and the block ends with it.
                 if (yield from skip_closer(scanner, self._call_close)):
                     del owed[0]
@@ -69,7 +75,7 @@ class Grammar:
             return tuple(filter(None, owed))
         return ()
 
-    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         """Whether there was a call: it is one as soon as its name is known."""
         raise NotImplementedError
 
@@ -101,7 +107,7 @@ class ListGrammar(Grammar):
         if (yield from scanner.accept(self._SEPARATORS)):
             yield from scanner.space()
             if scanner.is_over:
-                scanner.mark()
+                scanner.start_capture()
         elif not self.call_open and (yield from scanner.peek()) != "{":
             return False
         return (yield from super()._next(scanner))
@@ -122,7 +128,7 @@ def skip_closer(scanner: Scanner, closer: str) -> Reading[bool]:
         found = True
         yield from scanner.space()
     found = found or scanner.ends_in(wanted)
-    scanner.mark()
+    scanner.start_capture()
     return found
 
 

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from thinksplit.split.calls.grammar import Calls, Grammar, ListGrammar, name_pattern, skip_closer
+from thinksplit.split.calls.grammar import CallSink, Grammar, ListGrammar, name_pattern, skip_closer
 from thinksplit.split.calls.json_text import copy_container, copy_string, quoted, structure_or
 from thinksplit.split.family import JsonSyntax, NamedJsonSyntax
 from thinksplit.split.lexicon import CODES, Lexicon, has_code
@@ -30,7 +30,7 @@ class JsonGrammar(ListGrammar):
         self._markers = terminals(*self.openers, self._call_close, self._close)
         self._structure = structure_or(*self._markers.strings)
 
-    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         if not (yield from scanner.accept(_OPEN)):
             return False
         name = ""
@@ -42,7 +42,7 @@ class JsonGrammar(ListGrammar):
                 name = (yield from self._read_string(scanner, is_in_call=False)) or ""
                 if not name or (offered_only and calls.schema(name) is None):
                     return False
-                scanner.unmark()
+                scanner.end_capture()
                 calls.start(name)
                 calls.write(early.text)
             elif key in _ARGUMENT_KEYS and not has_arguments:
@@ -55,7 +55,7 @@ class JsonGrammar(ListGrammar):
                 if not has_arguments and key not in _CALL_KEYS:
                     others.append(f"{quoted(key)}: {value.text}")
                 elif name and not is_whole and _has_run_on(value.text):
-                    scanner.mark(value.text)
+                    scanner.start_capture(value.text)
         if not name:
             return False
         is_closed = is_whole and bool((yield from scanner.accept(_CLOSE)))
@@ -91,7 +91,7 @@ class JsonGrammar(ListGrammar):
         source = '"' + inside.text + end.strip()
         text = self._decode_string(source)
         if text is None and is_in_call and (end or _has_run_on(source)):
-            scanner.mark(source)
+            scanner.start_capture(source)
         return text
 
     def _decode_string(self, source: str) -> str | None:
@@ -129,9 +129,9 @@ class NamedJsonGrammar(Grammar):
     def __init__(self, syntax: NamedJsonSyntax, lexicon: Lexicon) -> None:
         super().__init__(syntax, lexicon)
         self._id_prefix = syntax.id_prefix
-        self._id_open = terminals(lexicon.mark(syntax.id_open))
-        name_close = lexicon.mark(syntax.name_close)
-        self._arguments_close = lexicon.mark(syntax.arguments_close)
+        self._id_open = terminals(lexicon.encode_marker(syntax.id_open))
+        name_close = lexicon.encode_marker(syntax.name_close)
+        self._arguments_close = lexicon.encode_marker(syntax.arguments_close)
         # A code fence may open without its language.
         bare_fence = self._arguments_close if name_close.startswith(self._arguments_close) else ""
         self._name_close = terminals(name_close)
@@ -141,7 +141,7 @@ class NamedJsonGrammar(Grammar):
         self._markers = terminals(*self.openers, *self._closers.strings)
         self._structure = structure_or(*self._markers.strings)
 
-    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         yield from scanner.space()
         name, id = (yield from scanner.take(self._name)), ""
         ends_in_id = False
@@ -155,7 +155,7 @@ class NamedJsonGrammar(Grammar):
             return False
         if not (ends_in_id or (yield from self._name_ends(scanner))):
             return False
-        scanner.unmark()
+        scanner.end_capture()
         calls.start(name, id)
         calls.end((yield from self._copy_arguments(scanner, calls)))
         yield from skip_closer(scanner, self._arguments_close)
@@ -171,7 +171,7 @@ class NamedJsonGrammar(Grammar):
             or (yield from scanner.sees(self._closers))
         )
 
-    def _copy_arguments(self, scanner: Scanner, calls: Calls) -> Reading[bool]:
+    def _copy_arguments(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
         yield from scanner.space()
         if _is_cut(scanner):
             return False

@@ -74,7 +74,7 @@ class StringWriter(Sink):
     def __init__(self, sink: Sink, spell: Callable[[str], str]) -> None:
         self._sink = sink
         self._spell = spell
-        self.shortcut = sink.shortcut.unless(_NEED_ESCAPES) if sink.shortcut else None
+        self.fast_path = sink.fast_path.unless(_NEED_ESCAPES) if sink.fast_path else None
 
     def write(self, text: str) -> None:
         self._sink.write(quoted(self._spell(text))[1:-1])

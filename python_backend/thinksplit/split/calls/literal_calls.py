@@ -1,6 +1,6 @@
 """The two grammars whose arguments are literals."""
 
-from thinksplit.split.calls.grammar import Calls, Grammar, ListGrammar, name_pattern
+from thinksplit.split.calls.grammar import CallSink, Grammar, ListGrammar, name_pattern
 from thinksplit.split.calls.literals import Literals
 from thinksplit.split.family import BareKeySyntax, PythonSyntax
 from thinksplit.split.lexicon import Lexicon
@@ -18,7 +18,7 @@ class PythonGrammar(ListGrammar):
         super().__init__(syntax, lexicon)
         self._literals = Literals(lexicon.spell, close=self._close)
 
-    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         return _read_call(scanner, calls, offered_only, self._literals, "(")
 
 
@@ -27,15 +27,15 @@ class BareKeyGrammar(Grammar):
 
     def __init__(self, syntax: BareKeySyntax, lexicon: Lexicon) -> None:
         super().__init__(syntax, lexicon)
-        self._literals = Literals(lexicon.spell, raw_quote=lexicon.mark(syntax.quote))
+        self._literals = Literals(lexicon.spell, raw_quote=lexicon.encode_marker(syntax.quote))
 
-    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         return _read_call(scanner, calls, offered_only, self._literals, "{", self._call_close)
 
 
 def _read_call(
     scanner: Scanner,
-    calls: Calls,
+    calls: CallSink,
     offered_only: bool,
     literals: Literals,
     bracket: str,
@@ -50,7 +50,7 @@ def _read_call(
     found = yield from scanner.sees(terminals(bracket, call_close))
     if not found:
         return False
-    scanner.unmark()
+    scanner.end_capture()
     calls.start(name)
     if found == bracket:
         scanner.skip(bracket)

@@ -45,14 +45,14 @@ class Literals:
     def translate(self, scanner: Scanner, out: Sink, opener: str, keyed: bool) -> Reading[bool]:
         """Translate a container from after its opener. Returns whether it was whole.
 
-        If it was not, the scanner's mark stands before the text that could not be translated.
+        If it was not, the scanner's capture holds the text that could not be translated.
         """
         open_containers = [(_CLOSER_OF[opener], keyed)]
         out.write("{" if keyed else "[")
         is_first = True
         while open_containers:
             closer, keyed = open_containers[-1]
-            scanner.mark()
+            scanner.start_capture()
             yield from scanner.space()
             has_comma = not is_first and bool((yield from scanner.accept(_COMMA)))
             yield from scanner.space()
@@ -62,7 +62,7 @@ class Literals:
                 is_first = False
                 continue
             if scanner.is_over:
-                scanner.mark()
+                scanner.start_capture()
                 out.write("," if has_comma else "")
             if scanner.is_over or not (is_first or has_comma):
                 return False
@@ -74,7 +74,7 @@ class Literals:
             elif not (yield from self._scalar(scanner, out, (closer, keyed) == (")", True))):
                 return False
             is_first = bool(opener)
-        scanner.unmark()
+        scanner.end_capture()
         return True
 
     def _start_item(self, scanner: Scanner, out: Sink, comma: str, keyed: bool) -> Reading[bool]:
@@ -92,12 +92,12 @@ class Literals:
                     return False
             if scanner.is_over:
                 out.write(comma + (key if quote else key[:-1]))
-                scanner.unmark()
+                scanner.end_capture()
             if not (yield from scanner.accept(_ASSIGN)):
                 return False
             comma += f"{key}: "
         out.write(comma)
-        scanner.unmark()
+        scanner.end_capture()
         yield from scanner.space()
         return True
 

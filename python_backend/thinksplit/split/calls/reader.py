@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from thinksplit.split import family
-from thinksplit.split.calls.grammar import Calls, Grammar
+from thinksplit.split.calls.grammar import CallSink, Grammar
 from thinksplit.split.calls.json_calls import JsonGrammar, NamedJsonGrammar
 from thinksplit.split.calls.literal_calls import BareKeyGrammar, PythonGrammar
 from thinksplit.split.calls.tag_calls import TagGrammar
@@ -20,7 +20,7 @@ class CallReader:
         self.bare_starts = terminals(*self._bare)
 
     def read(
-        self, scanner: Scanner, calls: Calls, opener: str, at_line_start: bool
+        self, scanner: Scanner, calls: CallSink, opener: str, at_line_start: bool
     ) -> Reading[tuple[tuple[str, ...], str]]:
         """Read a block from after its opener, or with no opener from one of `bare_starts`.
 
@@ -35,9 +35,9 @@ class CallReader:
         for grammar in grammars:
             if opener and grammar.is_doubtful(opener) and not at_line_start:
                 continue
-            scanner.mark(leftover)
+            scanner.start_capture(leftover)
             owed = yield from grammar.read(scanner, calls, opener)
-            leftover = scanner.unmark()
+            leftover = scanner.end_capture()
             # Grammars that share an opener differ in their first character, and leave it unread.
             if leftover.rstrip(SPACE) != opener:
                 break

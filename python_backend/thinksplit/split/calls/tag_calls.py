@@ -3,7 +3,7 @@
 Values are not escaped, so any tag can occur inside one. Only what follows it tells.
 """
 
-from thinksplit.split.calls.grammar import Calls, Grammar, name_pattern
+from thinksplit.split.calls.grammar import CallSink, Grammar, name_pattern
 from thinksplit.split.calls.json_text import copy_container, quoted, structure_or
 from thinksplit.split.calls.schema import Schema, Types, parameter_types
 from thinksplit.split.calls.values import ANY_JSON, Value
@@ -18,21 +18,21 @@ _NEWLINE = terminals("\n")
 class TagGrammar(Grammar):
     def __init__(self, syntax: TagSyntax, lexicon: Lexicon) -> None:
         super().__init__(syntax, lexicon)
-        mark = lexicon.mark
+        encode = lexicon.encode_marker
         self._is_framed = syntax.value_newlines
-        self._name_close = terminals(mark(syntax.name_close))
-        self._key_open = mark(syntax.key_open)
-        self._json_key_close = mark(syntax.json_key_close)
-        self._value_open = terminals(mark(syntax.value_open))
-        self._value_close = mark(syntax.value_close)
+        self._name_close = terminals(encode(syntax.name_close))
+        self._key_open = encode(syntax.key_open)
+        self._json_key_close = encode(syntax.json_key_close)
+        self._value_open = terminals(encode(syntax.value_open))
+        self._value_close = encode(syntax.value_close)
         self._closers = (self._value_close, self._call_close, self._close)
-        self._key_closes = terminals(mark(syntax.key_close), self._json_key_close)
+        self._key_closes = terminals(encode(syntax.key_close), self._json_key_close)
         self._key_ends = terminals(*self._key_closes.strings, "\n", *self._closers)
         self._next_tags = terminals(self._key_open, self._call_close)
         self._name = name_pattern(self._name_close, self._next_tags)
         self._structure = structure_or(*self.openers, self._call_close, self._close)
 
-    def _read_call(self, scanner: Scanner, calls: Calls, offered_only: bool) -> Reading[bool]:
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         yield from scanner.space()
         name = yield from scanner.take(self._name)
         schema = calls.schema(name)
@@ -40,7 +40,7 @@ class TagGrammar(Grammar):
             return False
         if not (yield from self._name_ends(scanner, is_offered=schema is not None)):
             return False
-        scanner.unmark()
+        scanner.end_capture()
         calls.start(name)
         yield from scanner.space()
         if (yield from scanner.peek()) == "{":  # Models slip into JSON between the call's tags.
@@ -59,20 +59,20 @@ class TagGrammar(Grammar):
         is_whole = bool(space or scanner.rest) or scanner.ending == "stop"
         return is_offered and is_whole and scanner.ends_in(self._next_tags)
 
-    def _read_arguments(self, scanner: Scanner, calls: Calls, schema: Schema) -> Reading[bool]:
+    def _read_arguments(self, scanner: Scanner, calls: CallSink, schema: Schema) -> Reading[bool]:
         before_key, is_closed = "{", True
         while (tag := (yield from scanner.accept(self._next_tags))) == self._key_open:
-            scanner.mark(tag)
+            scanner.start_capture(tag)
             key_close = yield from scanner.until(self._key_ends, source := Buffer())
             key = self._spell(source.text)
             if not key_close:
-                scanner.unmark()
+                scanner.end_capture()
                 calls.write(before_key + quoted(self._key_closes.without_start(key))[:-1])
                 return False
             if key_close not in self._key_closes.strings:
                 scanner.step_back(key_close)
                 return False
-            scanner.unmark()
+            scanner.end_capture()
             calls.write(f"{before_key}{quoted(key)}: ")
             before_key = ", "
             if self._json_key_close:
@@ -87,7 +87,7 @@ class TagGrammar(Grammar):
         calls.write("{}" if before_key == "{" else "}")
         return is_closed
 
-    def _read_value(self, scanner: Scanner, calls: Calls, types: Types) -> Reading[bool]:
+    def _read_value(self, scanner: Scanner, calls: CallSink, types: Types) -> Reading[bool]:
         """Whether a tag ended the value, and not the end of the text."""
         if self._value_open.strings:
             yield from scanner.space()

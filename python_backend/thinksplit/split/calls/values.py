@@ -48,7 +48,7 @@ class Value(Sink):
             self._held_length += len(text)
             if is_short and self._typed_start(self._held.text) is None:
                 self._become_string()
-        self.shortcut = None if self._held or self._newline else self._string.shortcut
+        self.fast_path = None if self._held or self._newline else self._string.fast_path
 
     def close(self) -> None:
         if self._held and (json := self._typed(self._spell(self._held.text).strip(SPACE))):

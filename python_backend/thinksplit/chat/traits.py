@@ -43,7 +43,7 @@ class CallShape:
 
 
 @dataclass(frozen=True)
-class Dialect:
+class TemplateTraits:
     lost_roles: frozenset[str]
     """Roles whose messages the template leaves out without a word."""
     knows_developer: bool
@@ -60,7 +60,7 @@ class Dialect:
     keeps_inline_reasoning: bool
 
     @classmethod
-    def of(cls, template: SandboxedTemplate, format: ChatFormat) -> "Dialect":
+    def of(cls, template: SandboxedTemplate, format: ChatFormat) -> "TemplateTraits":
         samples = _Samples(template)
         field, markers = samples.reasoning_field(), format.history_markers
         calls = samples.call_shape(field)

@@ -10,16 +10,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from thinksplit.split.calls.grammar import Calls
+from thinksplit.split.calls.grammar import CallSink
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Reasoning
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Place
-from thinksplit.split.sinks import Shortcut, Sink
+from thinksplit.split.sinks import FastPath, Sink
 from thinksplit.split.stops import StopMatcher
 
-_AS_REASONING = Shortcut(Reasoning)
-_AS_CONTENT = Shortcut(Content)
-_UNSAID = Shortcut(lambda text: None)
+_AS_REASONING = FastPath(Reasoning)
+_AS_CONTENT = FastPath(Content)
+_UNSAID = FastPath(lambda text: None)
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Outbox:
         return joined
 
 
-class ReasoningOutlet(Sink):
+class ReasoningEmitter(Sink):
     def __init__(self, outbox: Outbox, options: SplitOptions) -> None:
         self._outbox = outbox
         self._format = options.reasoning_format
@@ -60,17 +60,17 @@ class ReasoningOutlet(Sink):
         outbox = self._outbox
         if outbox.in_prompt or outbox.stopped:
             return
-        if self.shortcut:
-            if event := self.shortcut.make(outbox.spell(text)):
+        if self.fast_path:
+            if event := self.fast_path.make(outbox.spell(text)):
                 outbox.events.append(event)
         elif self._format == "hidden":
-            self.shortcut = _UNSAID
+            self.fast_path = _UNSAID
         elif self._held is not None:
             self._held.append(text)
-            self.shortcut = Shortcut(self._held.append)
+            self.fast_path = FastPath(self._held.append)
         else:
             self._send(text)
-            self.shortcut = _AS_CONTENT if self._format == "inline" else _AS_REASONING
+            self.fast_path = _AS_CONTENT if self._format == "inline" else _AS_REASONING
 
     def end_block(self, is_closed: bool) -> None:
         if self._held:
@@ -80,7 +80,7 @@ class ReasoningOutlet(Sink):
             else:
                 self.end()
                 self._say(("\n" if self._outbox.has_content else "") + text)
-        self.shortcut = None
+        self.fast_path = None
         self._separator = "\n" if self._has_begun else ""
 
     def end(self) -> None:
@@ -103,7 +103,7 @@ class ReasoningOutlet(Sink):
             self._outbox.events.append(Content(self._outbox.spell(text)))
 
 
-class ContentOutlet(Sink):
+class ContentEmitter(Sink):
     def __init__(self, outbox: Outbox, options: SplitOptions) -> None:
         self._outbox = outbox
         self._stops = StopMatcher(options.stop) if options.stop else None
@@ -115,15 +115,15 @@ class ContentOutlet(Sink):
             return
         outbox.has_content = True
         text = outbox.spell(text)
-        self.shortcut = self._usual
+        self.fast_path = self._usual
         if self._stops:
             text, outbox.stopped = self._stops.feed(text)
             if self._stops.held or outbox.stopped:
-                self.shortcut = None
+                self.fast_path = None
         if text:
             outbox.events.append(Content(text))
 
-    def is_uneventful(self, text: str) -> bool:
+    def can_batch(self, text: str) -> bool:
         return not (self._stops and self._stops.would_match(self._outbox.spell(text)))
 
     def end(self) -> None:
@@ -132,7 +132,7 @@ class ContentOutlet(Sink):
             self._stops.held = ""
 
 
-class CallOutlet(Calls):
+class CallEmitter(CallSink):
     def __init__(
         self, outbox: Outbox, options: SplitOptions, id_rule: str, on_start: Callable[[], None]
     ) -> None:
@@ -145,16 +145,16 @@ class CallOutlet(Calls):
 
     def start(self, name: str, id: str = "") -> None:
         self._on_start()
-        self.shortcut = None
+        self.fast_path = None
         if not self._outbox.stopped and (self._allows_several or not self.count):
             spell = self._outbox.spell
             self._outbox.events.append(CallStart(self.count, id or self._new_id(), spell(name)))
-            self.shortcut = Shortcut(partial(CallArguments, self.count))
+            self.fast_path = FastPath(partial(CallArguments, self.count))
             self.count += 1
 
     def write(self, text: str) -> None:
         self._outbox.place = Place.CALL
-        if self.shortcut and text:
+        if self.fast_path and text:
             self._outbox.events.append(CallArguments(self.count - 1, self._outbox.spell(text)))
 
     def end(self, is_complete: bool) -> None:

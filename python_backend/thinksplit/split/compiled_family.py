@@ -14,23 +14,25 @@ class BlockMarkers:
     """A block that the family lacks has markers that never match."""
 
     def __init__(self, block: Block | None, lexicon: Lexicon) -> None:
-        self.open = terminals(lexicon.mark(block.open) if block else "")
-        self.close_text = lexicon.mark(block.close) if block else ""
+        self.open = terminals(lexicon.encode_marker(block.open) if block else "")
+        self.close_text = lexicon.encode_marker(block.close) if block else ""
         self.close = terminals(self.close_text)
         label = block.label if block else ""
-        word, newline = lexicon.mark(label), label[len(label.rstrip()) :]
+        word, newline = lexicon.encode_marker(label), label[len(label.rstrip()) :]
         # An empty block's label may lack its newline.
         self.label = terminals(word + newline, word and word + self.close_text)
 
 
-class Dialect:
+class CompiledFamily:
     def __init__(self, family: Family, vocabulary: Vocabulary, eos_ids: Iterable[int]) -> None:
         self.family = family
         turn_ends = (vocabulary.added.get(text.strip()) for text in family.turn_ends)
         self.end_ids = tuple(dict.fromkeys(id for id in (*eos_ids, *turn_ends) if id is not None))
         self.lexicon = Lexicon(vocabulary, (text for _, text in family.markers()), self.end_ids)
         self.tails = TailFinder(family, self.lexicon)
-        headers = map(self.lexicon.mark, family.headers if family.reasons or family.calls else ())
+        headers = map(
+            self.lexicon.encode_marker, family.headers if family.reasons or family.calls else ()
+        )
         self.headers = terminals(*(header for header in headers if has_code(header[0])))
         """Those that no ordinary text could start like. A model may write its own header."""
         self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
