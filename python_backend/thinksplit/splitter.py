@@ -52,7 +52,7 @@ class Splitter:
         return self.open(prompt_ids, SplitOptions.parse(options))
 
     def open(self, prompt_ids: Ids, options: SplitOptions) -> Stream:
-        """The same as `stream`, from options that are already parsed."""
+        """Start a stream, as `stream` does, from options that are already parsed."""
         return Stream(self._compiled, prompt_ids, options)
 
     def prompt_tail(self, prompt_ids: Ids) -> list[int]:

@@ -12,4 +12,4 @@ class ChatFormat(msgspec.Struct, frozen=True):
     history_markers: tuple[str, str] | None = None
     """What opens and closes reasoning in the model's own text."""
     call_ids: str = "openai"
-    """Or `mistral`, for exactly nine letters and digits."""
+    """`openai` keeps the ids of calls. `mistral` rewrites them to nine letters and digits."""

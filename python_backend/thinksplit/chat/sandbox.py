@@ -52,7 +52,7 @@ class SandboxedTemplate:
             raise TemplateFailure(f"the chat template failed{place}: {error}") from None
 
     def probe(self, messages: list[Message], **variables: Any) -> str:
-        """What it makes of a sample conversation; nothing, if it will not have it."""
+        """Render a sample conversation. Returns "" if the template fails on it or refuses it."""
         try:
             return self.render(messages, variables | {"strftime_now": _ANY_DAY.strftime})
         except RequestError:

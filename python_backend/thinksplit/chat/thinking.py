@@ -49,14 +49,14 @@ class ThinkingSwitches:
             if not self._differ(self._on, self._on | no_effort):  # Off is its default.
                 self._on |= self._nearest_level("medium")
             self._off |= no_effort
-        elif not self._off:  # It always thinks, so the least is the nearest to off.
+        elif not self._off:  # Thinking cannot be switched off, so ask for as little as it allows.
             self._off = self._nearest_level("minimal")
 
     def describe(self) -> str:
         """The variables and levels, for an operator."""
         names = {name for each in (self._on, self._off, *self._levels.values()) for name in each}
         levels = f" (levels: {', '.join(self._levels)})" if self._levels else ""
-        return ", ".join(sorted(names)) + levels or "none"
+        return (", ".join(sorted(names)) + levels) or "none"
 
     def variables(self, thinking: Thinking, template_kwargs: Mapping[str, Any]) -> Variables:
         """`template_kwargs` with the switches translated. Those inside it win over `thinking`."""
@@ -85,9 +85,12 @@ class ThinkingSwitches:
         raise _unknown_effort(effort)
 
     def _nearest_level(self, effort: str) -> Variables:
-        wanted = EFFORTS.index(effort) + 0.1  # The higher one wins a tie.
-        ranked = sorted(self._levels, key=lambda name: abs(EFFORTS.index(name) - wanted))
-        return self._levels[ranked[0]] if ranked else {}
+        """The variables of the template's closest level. Of two as close, the higher one wins."""
+        if not self._levels:
+            return {}
+        wanted = EFFORTS.index(effort)
+        highest_first = [name for name in reversed(EFFORTS) if name in self._levels]
+        return self._levels[min(highest_first, key=lambda name: abs(EFFORTS.index(name) - wanted))]
 
     def _named_levels(self) -> dict[str, Variables]:
         for variable in _EFFORT_VARIABLES:

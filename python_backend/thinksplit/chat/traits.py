@@ -14,7 +14,7 @@ from thinksplit.chat.tool_text import CallWriter, call_writer
 TOOL_VARIABLES = ("tools", "xml_tools", "custom_tools")
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
-# Words that no template holds.
+# No template holds these words, so one that shows in the output came from the sample.
 _ORDER, _QUESTION, _THOUGHT, _ANSWER, _RESULT = "Zorder", "Zquery", "Zidea", "Zreply", "Zresult"
 _NAME, _OTHER_NAME, _VALUE = "tool_name", "other_tool_name", "argument_value"
 _ARGUMENTS = {"argument_name": _VALUE}

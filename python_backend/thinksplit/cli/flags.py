@@ -164,7 +164,7 @@ def model_settings(args: argparse.Namespace) -> Settings:
 
 
 def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
-    """All but the way to Triton."""
+    """The caller adds Triton's addresses, which each command finds in its own way."""
     keys = args.api_key or list(filter(None, [os.environ.get("THINKSPLIT_API_KEY")]))
     if not all(keys):
         raise SetupError("--api-key is empty")
@@ -206,8 +206,8 @@ def number(kind: Callable[[str], float], least: float, most: float = math.inf) -
         except ValueError:
             pass
         bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-        whole = "whole " * (kind is int)
-        raise argparse.ArgumentTypeError(f"expected a {whole}number, {bounds}, not {text!r}")
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"expected a {noun}, {bounds}, not {text!r}")
 
     return parse
 

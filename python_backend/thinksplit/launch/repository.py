@@ -96,6 +96,7 @@ def write_repository(settings: Settings, folder: Path, name: str = "") -> dict[s
 
 
 def _anchored(model: str) -> str:
+    """Make a folder's path absolute, since Triton may start elsewhere. A hub name is kept."""
     path = Path(model).expanduser()
     return str(path.resolve()) if model and path.is_dir() else model
 
@@ -108,8 +109,12 @@ def _write_step(folder: Path, step: str, parameters: Mapping[str, str]) -> None:
         'backend: "python"',
         f"max_batch_size: {_CHUNKS_PER_BATCH if is_batched else 1}",
         "model_transaction_policy { decoupled: true }",
-        *["dynamic_batching {}"] * is_batched,
-        *["# Streams live in this process: there must be exactly one."] * (step != "preprocessing"),
+    ]
+    if is_batched:
+        lines.append("dynamic_batching {}")
+    if step != "preprocessing":
+        lines.append("# Streams live in this process: there must be exactly one.")
+    lines += [
         "instance_group { kind: KIND_CPU count: 1 }",
         "",
         *(
@@ -157,11 +162,12 @@ def _declare(
     def fields(tensor: Tensor) -> str:
         return f'name: "{tensor.name}" data_type: TYPE_{tensor.data_type} dims: {[*tensor.dims]}'
 
-    ragged = " allow_ragged_batch: true" * is_ragged
-    return [
-        *(f"input {{ {fields(t)}{' optional: true' * t.optional}{ragged} }}" for t in inputs),
-        *(f"output {{ {fields(tensor)} }}" for tensor in outputs),
-    ]
+    ragged = " allow_ragged_batch: true" if is_ragged else ""
+    lines = []
+    for tensor in inputs:
+        optional = " optional: true" if tensor.optional else ""
+        lines.append(f"input {{ {fields(tensor)}{optional}{ragged} }}")
+    return lines + [f"output {{ {fields(tensor)} }}" for tensor in outputs]
 
 
 def _quoted(text: str) -> str:

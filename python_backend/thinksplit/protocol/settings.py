@@ -21,6 +21,7 @@ START_TIMEOUT_VARIABLE = "THINKSPLIT_START_TIMEOUT"
 
 _Positive = Annotated[float, Meta(gt=0)]
 _AtLeastOne = Annotated[int, Meta(ge=1)]
+_JSON_FIELDS = ("split_defaults", "sampling_defaults")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,12 +43,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """A YAML file."""
     replay: str = ""
     replay_rate: Annotated[float, Meta(ge=0)] = 0
-    """0 is unlimited."""
+    """Tokens a second for each stream, or 0 for no limit."""
     trust_remote_code: bool = False
     default_max_tokens: _AtLeastOne = 16384
     max_live_requests: _AtLeastOne = 2048
     max_message_rate: Annotated[float, Meta(ge=0)] = 0
-    """0 chooses by the cores of the machine that serves."""
+    """With 0, the rate follows from the number of cores of the machine that serves."""
     stall_timeout: _Positive = 300
 
     @classmethod
@@ -63,14 +64,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise SetupError(f"{folder} has format {version}, which needs a newer thinksplit")
         values: dict[str, Any] = {}
         for name, text in parameters.items():
-            if name.endswith("_defaults"):
+            if _belongs_to_triton(name):
+                continue
+            if name in _JSON_FIELDS:
                 try:
                     values[name] = json.loads(text)
                 except json.JSONDecodeError as error:
                     raise SetupError(f"{folder}: {name} is not JSON: {error}") from None
             elif text.startswith("./") and name != "served_name":
                 values[name] = str(folder / text)
-            elif not name.isupper():  # Those are the Python backend's own.
+            else:
                 values[name] = text
         return cls.checked(values)
 
@@ -91,6 +94,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             return checkpoint, Splitter(checkpoint, self.family or None)
         finally:
             log.disabled = False
+
+
+def _belongs_to_triton(parameter: str) -> bool:
+    """The Python backend reads parameters of its own, such as `EXECUTION_ENV_PATH`.
+
+    Its releases add new ones, so they are told by their capitals and not from a list.
+    """
+    return parameter.isupper()
 
 
 def start_timeout() -> float:

@@ -11,7 +11,7 @@ from thinksplit.split.vocabulary import Vocabulary
 
 
 class BlockMarkers:
-    """A block that the family lacks has markers that never match."""
+    """The terminals of a reasoning or answer block. If the family has none, they never match."""
 
     def __init__(self, block: Block | None, lexicon: Lexicon) -> None:
         self.open = terminals(lexicon.encode_marker(block.open) if block else "")
@@ -20,7 +20,7 @@ class BlockMarkers:
         label = block.label if block else ""
         word, newline = lexicon.encode_marker(label), label[len(label.rstrip()) :]
         # An empty block's label may lack its newline.
-        self.label = terminals(word + newline, word and word + self.close_text)
+        self.label = terminals(word + newline, word + self.close_text if word else "")
 
 
 class CompiledFamily:
@@ -34,7 +34,10 @@ class CompiledFamily:
             self.lexicon.encode_marker, family.headers if family.reasons or family.calls else ()
         )
         self.headers = terminals(*(header for header in headers if has_code(header[0])))
-        """Those that no ordinary text could start like. A model may write its own header."""
+        """Headers that a model may write again, and that are then dropped from its output.
+
+        Only those that start with a control token count, since any other could be real text.
+        """
         self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
         self.answer = BlockMarkers(family.answer, self.lexicon)
         self.calls = CallReader(family.calls, self.lexicon)

@@ -19,7 +19,7 @@ from thinksplit.split.stops import StopMatcher
 
 _AS_REASONING = FastPath(Reasoning)
 _AS_CONTENT = FastPath(Content)
-_UNSAID = FastPath(lambda text: None)
+_HIDDEN = FastPath(lambda text: None)
 
 
 @dataclass(slots=True)
@@ -64,7 +64,7 @@ class ReasoningEmitter(Sink):
             if event := self.fast_path.make(outbox.spell(text)):
                 outbox.events.append(event)
         elif self._format == "hidden":
-            self.fast_path = _UNSAID
+            self.fast_path = _HIDDEN
         elif self._held is not None:
             self._held.append(text)
             self.fast_path = FastPath(self._held.append)
@@ -84,7 +84,7 @@ class ReasoningEmitter(Sink):
         self._separator = "\n" if self._has_begun else ""
 
     def end(self) -> None:
-        """What comes next is not reasoning."""
+        """Close the `<think>` block of inline reasoning, as what comes next is not reasoning."""
         if self._format == "inline" and self._has_begun:
             self._say("\n</think>\n\n")
             self._has_begun, self._separator = False, ""
@@ -98,7 +98,7 @@ class ReasoningEmitter(Sink):
         self._has_begun = True
 
     def _say(self, text: str) -> None:
-        """Reasoning that is returned as content passes no stop string."""
+        """Emit reasoning as content. Stop strings are not looked for in it."""
         if not self._outbox.stopped:
             self._outbox.events.append(Content(self._outbox.spell(text)))
 
@@ -142,11 +142,14 @@ class CallEmitter(CallSink):
         self._allows_several = options.parallel_tool_calls
         self._new_id = _mistral_id if id_rule == "mistral" else _openai_id
         self._on_start = on_start
+        self._is_returned = False
+        """Whether the present call goes into the result. If not, its arguments are dropped."""
 
     def start(self, name: str, id: str = "") -> None:
         self._on_start()
         self.fast_path = None
-        if not self._outbox.stopped and (self._allows_several or not self.count):
+        self._is_returned = not self._outbox.stopped and (self._allows_several or not self.count)
+        if self._is_returned:
             spell = self._outbox.spell
             self._outbox.events.append(CallStart(self.count, id or self._new_id(), spell(name)))
             self.fast_path = FastPath(partial(CallArguments, self.count))
@@ -154,7 +157,7 @@ class CallEmitter(CallSink):
 
     def write(self, text: str) -> None:
         self._outbox.place = Place.CALL
-        if self.fast_path and text:
+        if self._is_returned and text:
             self._outbox.events.append(CallArguments(self.count - 1, self._outbox.spell(text)))
 
     def end(self, is_complete: bool) -> None:

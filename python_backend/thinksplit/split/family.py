@@ -48,6 +48,13 @@ class Block(_Data, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         self._require("open", "close")
 
+    def markers(self, block: str) -> dict[str, str]:
+        return {
+            f"{block} open": self.open,
+            f"{block} close": self.close,
+            f"{block} label": self.label,
+        }
+
 
 class Syntax(_Data, frozen=True, kw_only=True, tag_field="grammar"):
     """One way of writing calls. With neither opener, they stand bare at the start of the answer."""
@@ -58,6 +65,15 @@ class Syntax(_Data, frozen=True, kw_only=True, tag_field="grammar"):
     call_open: str = ""
     call_close: str = ""
     """These two stand around each call."""
+
+    def markers(self) -> dict[str, str]:
+        """Each marker by its role. Only the added tokens within these become control tokens."""
+        return {
+            "calls open": self.open,
+            "calls close": self.close,
+            "call open": self.call_open,
+            "call close": self.call_close,
+        }
 
     def _frame(self, before: str, between: str, after: str, is_json: bool) -> CallFrame:
         before, after = self.open + self.call_open + before, after + self.call_close + self.close
@@ -89,6 +105,14 @@ class NamedJsonSyntax(Syntax, frozen=True, kw_only=True, tag="named_json"):
     def __post_init__(self) -> None:
         self._require("call_open")
 
+    def markers(self) -> dict[str, str]:
+        return super().markers() | {
+            "name close": self.name_close,
+            "arguments close": self.arguments_close,
+            "id open": self.id_open,
+            "id prefix": self.id_prefix,
+        }
+
     @property
     def frame(self) -> CallFrame:
         number = ":0" if self.id_prefix else ""
@@ -111,6 +135,16 @@ class TagSyntax(Syntax, frozen=True, kw_only=True, tag="tags"):
     def __post_init__(self) -> None:
         self._require("call_open", "call_close", "key_open", "key_close", "value_close")
 
+    def markers(self) -> dict[str, str]:
+        return super().markers() | {
+            "name close": self.name_close,
+            "key open": self.key_open,
+            "key close": self.key_close,
+            "value open": self.value_open,
+            "value close": self.value_close,
+            "json key close": self.json_key_close,
+        }
+
     @property
     def frame(self) -> CallFrame:
         return self._frame("", self.name_close, "", False)
@@ -131,6 +165,9 @@ class BareKeySyntax(Syntax, frozen=True, kw_only=True, tag="bare_keys"):
 
     def __post_init__(self) -> None:
         self._require("call_open", "quote")
+
+    def markers(self) -> dict[str, str]:
+        return super().markers() | {"calls quote": self.quote}
 
     @property
     def frame(self) -> CallFrame:
@@ -206,9 +243,8 @@ class Family(_Data, frozen=True, kw_only=True):
         if self.harmony:
             for text in (START, CHANNEL, CONSTRAIN, MESSAGE, END):
                 yield f"harmony {text.strip('<|>')}", text
-        parts = [("reasoning", self.reasoning), ("answer", self.answer)]
-        for title, part in [*parts, *(("calls", syntax) for syntax in self.calls)]:
-            for field, text in msgspec.structs.asdict(part).items() if part else ():
-                if isinstance(text, str) and text.strip() and field != "arguments_key":
-                    role = field if title == "calls" and "_" in field else f"{title} {field}"
-                    yield role.replace("_", " "), text.strip()
+        blocks = {"reasoning": self.reasoning, "answer": self.answer}
+        groups = [block.markers(name) for name, block in blocks.items() if block]
+        groups += [syntax.markers() for syntax in self.calls]
+        for group in groups:
+            yield from ((role, text.strip()) for role, text in group.items() if text.strip())

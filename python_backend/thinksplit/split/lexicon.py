@@ -13,7 +13,7 @@ from thinksplit.split.vocabulary import Vocabulary
 
 SPACE = " \t\n\r"
 CODES = "\ud800-\udfff"
-"""For regular expressions' character classes."""
+"""The range of all codes, to be put in a regular expression's character class."""
 
 _CODE = re.compile(f"[{CODES}]")
 
@@ -43,11 +43,11 @@ class Lexicon:
             self.pieces.pop(id, None)
         self.texts = _whole_texts(self.pieces)
         """The text of ordinary tokens that hold whole characters."""
-        self.not_ending_in = {"": self.texts} | {
+        self.texts_not_ending_in = {"": self.texts} | {
             endings: {id: text for id, text in self.texts.items() if text[-1] not in endings}
             for endings in ("\n", SPACE)
         }
-        """The same, for each kind of whitespace that has to wait at a text's end."""
+        """For each `FastPath.endings`, the `texts` that do not end in one of its characters."""
 
     def encode_marker(self, marker: str) -> str:
         """A family's marker, as it appears in decoded text."""
@@ -55,8 +55,10 @@ class Lexicon:
 
     def spell(self, text: str) -> str:
         """Decoded text as the user sees it, with control tokens that turned out to be literal."""
+        if text.isascii():
+            return text
         try:
-            text.isascii() or text.encode()  # Much the quickest way to look for a surrogate.
+            text.encode()  # Encoding fails on a code, and is far quicker than searching for one.
         except UnicodeEncodeError:
             return _CODE.sub(self._spell_code, text)
         return text

@@ -1,4 +1,4 @@
-"""What a request may say about its split, checked once so that the machine can trust it."""
+"""What a request may say about its split, checked once so that the parser can trust it."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, get_args

@@ -35,7 +35,7 @@ class Progress:
     _block_end: int = 0
 
     def note_block_start(self) -> None:
-        """A block starts with the text being read, should that prove to open one."""
+        """Remember where the text being read starts, in case it opens a reasoning block."""
         self._block_start = max(self.settled, self._block_end)
 
     def end_block(self, end: int) -> None:
@@ -43,7 +43,7 @@ class Progress:
         self.phase = Phase.ANSWER
 
     def count_end_token(self) -> None:
-        """It is no part of a block, so that the count is the same whether an engine sends it."""
+        """Count it as output but never as reasoning, since only some engines send it."""
         self.tokens += 1
         self.settled += 1
         self._block_start += 1

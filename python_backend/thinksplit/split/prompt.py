@@ -35,7 +35,8 @@ class TailFinder:
 
     def find(self, prompt: Sequence[int]) -> Tail:
         window, text, unfinished = self._last_window(prompt)
-        *_, boundary = None, *self._boundary.finditer(text)
+        boundaries = list(self._boundary.finditer(text))
+        boundary = boundaries[-1] if boundaries else None
         if boundary and boundary["header"]:
             tail = text[boundary.end() :]
             written = tail.rstrip(SPACE)
@@ -51,15 +52,15 @@ class TailFinder:
         """The shortest end of the prompt that has the same tail."""
         window, text, _ = self._last_window(prompt)
         if self._boundary.search(text):
-            tokens = range(len(window))
-            window = window[
-                bisect_left(tokens, True, key=lambda at: self._lacks(window[at:])) - 1 :
-            ]
+            # Find the first start that cuts off the last boundary, and begin one token earlier.
+            starts = range(len(window))
+            too_late = bisect_left(starts, True, key=lambda at: self._lacks_boundary(window[at:]))
+            window = window[too_late - 1 :]
         else:
             window = window[-_FIRST_WINDOW:]
         return [int(id) for id in window]
 
-    def _lacks(self, ids: Sequence[int]) -> bool:
+    def _lacks_boundary(self, ids: Sequence[int]) -> bool:
         return not self._boundary.search(self._lexicon.decode(ids)[0])
 
     def _last_window(self, prompt: Sequence[int]) -> tuple[Sequence[int], str, bytes]:

@@ -79,7 +79,9 @@ class Scanner(Sink):
         # Set while the reader waits in `until` with nothing held, so that text can bypass it.
         self._sink: Sink | None = None
         self._terminals = terminals()
-        self._fast_paths: tuple[FastPath | None, FastPath | None] = None, None
+        self._sink_path: FastPath | None = None
+        self._own_path: FastPath | None = None
+        """`_sink_path` with the terminals' first characters among its triggers."""
 
     # The feeding side.
 
@@ -121,19 +123,20 @@ class Scanner(Sink):
         return self._sink.can_batch(text)
 
     def find_fast_path(self) -> FastPath | None:
-        onward = self._sink.fast_path if self._sink else None
-        if onward is None:
+        """The fast path of the sink that text goes to now, for text that starts no terminal."""
+        path = self._sink.fast_path if self._sink else None
+        if path is None:
             return None
-        if onward is not self._fast_paths[0]:
-            self._fast_paths = onward, onward.unless(self._terminals.initials)
-        return self._fast_paths[1]
+        if path is not self._sink_path:
+            self._sink_path, self._own_path = path, path.unless(self._terminals.initials)
+        return self._own_path
 
     # The reading side. A terminal that is not found is "".
 
     def until(self, wanted: Terminals, sink: Sink) -> Reading[str]:
         """Pass text to the sink up to a terminal, or to the end. Consumes the terminal."""
         if wanted is not self._terminals:
-            self._terminals, self._fast_paths = wanted, (None, None)
+            self._terminals, self._sink_path = wanted, None
         while True:
             start = self._at
             self._at = _end(wanted.match_run(self._text, start))
@@ -251,7 +254,9 @@ class Scanner(Sink):
 
     def _pass(self, start: int, sink: Sink) -> None:
         text = self._text[start : self._at]
-        if text := text if sink.wants_prompt else self.generated(text):
+        if not sink.wants_prompt:
+            text = self.generated(text)
+        if text:
             sink.write(text)
 
 

@@ -9,22 +9,27 @@ from thinksplit.split.lexicon import has_code
 
 
 class FastPath(NamedTuple):
-    """A promise: writing a word would do nothing but `make(word)`, which gives its event if any.
+    """A sink's offer to be skipped: for harmless text, calling `make` is the same as `write`.
 
-    A word is ordinary text with none of `triggers` in it, and none of `endings` at its end. Those
-    would only be held, until the next word.
+    Inside reasoning, for example, `make` is `Reasoning`, `triggers` has the "<" that could start a
+    marker spelled as text, and `endings` is the newline that could come before the close marker.
     """
 
     make: Callable[[str], Event | None]
+    """Returns the text's event, or None if the text is hidden or kept for later."""
     triggers: frozenset[str] = frozenset()
+    """Text that holds one of these characters must go through `write`."""
     endings: str = ""
+    """Whitespace that the caller must hold back at the text's end, until other text follows."""
 
     def unless(self, triggers: frozenset[str]) -> "FastPath":
+        """The same fast path, with these characters added to its triggers."""
         return FastPath(self.make, _union(self.triggers, triggers), self.endings)
 
 
-@lru_cache(maxsize=256)  # Live streams then share their sets.
+@lru_cache(maxsize=256)  # The cache lets live streams share one set.
 def _union(some: frozenset[str], others: frozenset[str]) -> frozenset[str]:
+    """Codes are left out, because control tokens never take the fast path."""
     return frozenset(character for character in some | others if not has_code(character))
 
 
@@ -34,7 +39,7 @@ class Sink:
     __slots__ = ()
 
     fast_path: FastPath | None = None
-    """Kept up to date by `write`. None is always safe."""
+    """`write` keeps this up to date. None is always correct, and only slower."""
     wants_prompt = True
     """Whether to pass it prompt text that was still undecided when the output began."""
 
@@ -42,7 +47,11 @@ class Sink:
         raise NotImplementedError
 
     def can_batch(self, text: str) -> bool:
-        """Whether this text is sure to neither end the stream nor move the reasoning count."""
+        """Whether the text of several tokens may be written at once.
+
+        It may not if it could end the stream or a reasoning block, because the token counts would
+        then depend on which of the tokens did so.
+        """
         return True
 
 

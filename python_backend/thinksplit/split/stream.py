@@ -10,7 +10,7 @@ Tokens take one of three routes, which all give the same result:
 """
 
 from codecs import utf_8_decode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinksplit.split.compiled_family import CompiledFamily
@@ -20,7 +20,6 @@ from thinksplit.split.marked_turn import MarkedTurn
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Ending
-from thinksplit.split.sinks import FastPath
 from thinksplit.split.turn import RawTurn, Turn
 
 __all__ = ["Ids", "Phase", "Place", "Stream"]
@@ -44,11 +43,16 @@ class Stream:
         self._unfinished = tail.unfinished
         self._is_padded = compiled.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
         self._is_finished = False
-        self._words = _NO_WORDS
         self._fast_path_words = _NO_WORDS
-        self._make, self._triggers, self._endings = FastPath(Content)
+        """The text of each token that the fast path can emit whole. Empty while there is none."""
+        self._words = _NO_WORDS
+        """`_fast_path_words`, but empty while whitespace or part of a character is waiting."""
+        # The fast path's fields are copied here, which saves a lookup for each token.
+        self._make: Callable[[str], Event | None] = Content
+        self._triggers: frozenset[str] = frozenset()
+        self._endings = ""
         self._waiting = ""
-        """Whitespace that the machine would only hold, and has not been given yet."""
+        """Whitespace that the fast path holds back, and that the parser has not seen yet."""
 
     def feed(self, ids: Ids) -> list[Event]:
         """The events that these tokens make certain."""
@@ -61,6 +65,8 @@ class Stream:
                 return [] if event is None else [event]
             if self._fast_path_words and (events := self._take_fast_path(ids[0])) is not None:
                 return events
+        # A finished stream has no fast path, so every call on one gets as far as this check.
+        self._require_open()
         self._leave_fast_path()
         if len(ids) == 1:
             self._read_token(ids[0])
@@ -69,8 +75,10 @@ class Stream:
         outbox, fast_path = self._outbox, self._scanner.find_fast_path()
         # The fast path leaves `place` as it is, so it must be right already.
         if fast_path and outbox.place is self._turn.reading:
-            self._make, self._triggers, self._endings = fast_path
-            self._fast_path_words = self._lexicon.not_ending_in[self._endings]
+            self._make = fast_path.make
+            self._triggers = fast_path.triggers
+            self._endings = fast_path.endings
+            self._fast_path_words = self._lexicon.texts_not_ending_in[self._endings]
             self._words = _NO_WORDS if self._unfinished else self._fast_path_words
         return outbox.take()
 
@@ -78,10 +86,12 @@ class Stream:
         """Release all that is held. `reason` is the engine's; the last event has the final one."""
         if reason not in ("stop", "length"):
             raise ValueError(f"a stream finishes with 'stop' or 'length', not {reason!r}")
+        self._require_open()
         self._leave_fast_path()
         self._is_finished = True
         if not self.stopped:
-            # Python also waits on the start of an encoded surrogate, which is invalid already.
+            # A character that was cut off is dropped. But Python's decoder also waits on the start
+            # of an encoded surrogate, which can never become valid, so that is shown as U+FFFD.
             if b"\xed\xa0" <= self._unfinished < b"\xee":
                 self._scanner.write(self._unfinished.decode(errors="replace"))
             self._turn.finish(reason)
@@ -123,7 +133,10 @@ class Stream:
         return reading if is_held else Place.FRAMING
 
     def _take_fast_path(self, id: int) -> list[Event] | None:
-        """For a token that ends in whitespace or inside a character, and for the one after it."""
+        """Handle a token that ends in whitespace or inside a character, or that follows one.
+
+        Returns None, with nothing changed, if the token has to go through the parser.
+        """
         if self._unfinished or (text := self._lexicon.texts.get(id)) is None:
             if (piece := self._lexicon.pieces.get(id)) is None:
                 return None
@@ -142,9 +155,12 @@ class Stream:
         make = self._make
         return [event] if word and (event := make(word)) is not None else []
 
-    def _leave_fast_path(self) -> None:
+    def _require_open(self) -> None:
         if self._is_finished:
             raise ValueError("the stream is finished")
+
+    def _leave_fast_path(self) -> None:
+        """Switch the fast path off, and give the parser the whitespace that it held back."""
         self._words = self._fast_path_words = _NO_WORDS
         if self._waiting:
             self._scanner.write(self._waiting)
@@ -167,8 +183,9 @@ class Stream:
             self._write(text, 1)
 
     def _read_tokens(self, ids: list[int]) -> None:
-        """Take as long runs of ordinary tokens as the machine allows, and the rest one by one."""
+        """Take as long runs of ordinary tokens as `can_batch` allows, and the rest one by one."""
         start, size = 0, _LONGEST_RUN
+        # A token that is not ordinary has None here and ends a run. So does the None at the end.
         pieces: list[Any] = [*map(self._lexicon.pieces.get, ids), None]
         end = pieces.index(None)
         while start < len(ids) and not self._outbox.stopped:
@@ -185,7 +202,7 @@ class Stream:
                 self._unfinished = unfinished
                 self._write(text, length)
                 start, size = start + length, min(size * 4, _LONGEST_RUN)
-            else:  # Close in on the token that matters.
+            else:  # Try shorter runs, until the token that matters is read by itself.
                 size = length // 4
 
     def _write(self, text: str, tokens: int) -> None:

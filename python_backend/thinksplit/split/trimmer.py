@@ -21,20 +21,25 @@ class WhitespaceTrimmer(Sink):
     """The characters that something later could turn into framing."""
     has_text: bool = False
     at_line_start: bool = True
-    """Exact only where newlines are held, which they are wherever a call can follow."""
+    """The fast path does not update this. That is harmless, because only calls depend on it, and
+    where calls are read the fast path never emits a trailing newline."""
     fast_path: FastPath | None = None
     _held: list[str] = field(default_factory=list)
     _drops: str = ""
+    """The characters that are dropped from the start of the next text."""
     _separator: str = ""
-    _onward: FastPath | None = None
-    _usual: FastPath | None = None
-    """The fast path that was made from `_onward`, the emitter's."""
+    _is_after_call: bool = False
+    """Whether a call has started since the last text."""
+    _emitter_path: FastPath | None = None
+    _own_path: FastPath | None = None
+    """`_emitter_path` with `_holds` as its endings. It is rebuilt only when that one changes."""
 
     def write(self, text: str) -> None:
         if self._drops or self._separator:
             text = text.lstrip(self._drops)
             if text:
-                text, self._drops, self._separator = self._separator + text, "", ""
+                text = self._separator + text
+                self._drops, self._separator, self._is_after_call = "", "", False
         if not text:
             return
         self._outbox.place = self._place
@@ -51,10 +56,10 @@ class WhitespaceTrimmer(Sink):
         if held or not self.has_text or emitter.fast_path is None:
             self.fast_path = None
             return
-        if emitter.fast_path is not self._onward:
-            self._onward = emitter.fast_path
-            self._usual = FastPath(self._onward.make, self._onward.triggers, self._holds)
-        self.fast_path = self._usual
+        if emitter.fast_path is not self._emitter_path:
+            self._emitter_path = path = emitter.fast_path
+            self._own_path = FastPath(path.make, path.triggers, self._holds)
+        self.fast_path = self._own_path
 
     def can_batch(self, text: str) -> bool:
         if not text.strip(self._holds):
@@ -67,21 +72,25 @@ class WhitespaceTrimmer(Sink):
 
     def drop_newlines(self) -> None:
         """Newlines that come next are framing."""
-        self._drops, self.fast_path = self._drops or "\n", None
+        self._drops = SPACE if self._is_after_call else "\n"
+        self.fast_path = None
 
     def start_message(self) -> None:
-        self._separator, self.fast_path = "\n" if self.has_text else "", None
+        """The next text starts a new message, so a newline parts it from any earlier text."""
+        self._separator = "\n" if self.has_text else ""
+        self.fast_path = None
 
     def make_way_for_call(self) -> None:
         """Whitespace after a call is framing. That before it stays only between two texts."""
-        self._drops, self.at_line_start, self.fast_path = SPACE, True, None
+        self._drops = SPACE
+        self._is_after_call = self.at_line_start = True
+        self.fast_path = None
         if not self.has_text:
             self._held.clear()
 
     def end(self, drops: str = "") -> None:
         """Release the waiting whitespace, less `drops` at its end."""
-        is_before_call = self._drops == SPACE
-        held = "" if is_before_call else "".join(self._held).rstrip(drops)
+        held = "" if self._is_after_call else "".join(self._held).rstrip(drops)
         self._held.clear()
         self.fast_path = None
         if held:

@@ -57,7 +57,7 @@ class Turn:
         return self.scanner.is_holding
 
     def can_always_batch(self) -> bool:
-        """Whether no further text at all could end the stream or move the reasoning count."""
+        """Whether `can_batch` holds for any text that may follow, so that it need not be asked."""
         return self.progress.phase is Phase.ANSWER and not self._options.stop
 
     def finish(self, ending: Ending) -> None:

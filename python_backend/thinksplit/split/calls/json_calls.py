@@ -60,7 +60,7 @@ class JsonGrammar(ListGrammar):
             return False
         is_closed = is_whole and bool((yield from scanner.accept(_CLOSE)))
         if not has_arguments and others:
-            calls.write("{" + ", ".join(others) + "}" * is_closed)
+            calls.write("{" + ", ".join(others) + ("}" if is_closed else ""))
         elif not has_arguments and (is_closed or not _is_cut(scanner)):
             calls.write("{}")
         calls.end(is_whole and (has_arguments or is_closed))

@@ -21,7 +21,8 @@ _LOOSE_NUMBER = re.compile(r"\+?(-?)([0-9]*)(?:\.([0-9]*))?([eE][+-]?[0-9]+)?")
 _DIGIT_GAP = re.compile("(?<=[0-9])_(?=[0-9])")
 _HEX_DIGITS = re.compile("[0-9a-fA-F]*")
 _HEX_ESCAPES = {"x": 2, "u": 4, "U": 8}
-_ESCAPES = dict(zip("\\'\"/abfnrtv\n", [*"\\'\"/\a\b\f\n\r\t\v", ""], strict=True))
+_ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
+_ESCAPES |= {"\\": "\\", "'": "'", '"': '"', "/": "/", "\n": ""}
 
 
 class Literals:
@@ -36,7 +37,7 @@ class Literals:
 
         `strict` refuses bare words as strings.
         """
-        self._close = terminals(close, close and f"]{close}")
+        self._close = terminals(close, f"]{close}" if close else "")
         self._spell = spell
         self._raw_quote = raw_quote
         self._quotes = terminals(raw_quote, *_PYTHON_QUOTES)
@@ -71,7 +72,7 @@ class Literals:
             if opener := (yield from scanner.accept(_OPENERS)):
                 open_containers.append((_CLOSER_OF[opener], opener == "{"))
                 out.write("{" if opener == "{" else "[")
-            elif not (yield from self._scalar(scanner, out, (closer, keyed) == (")", True))):
+            elif not (yield from self._scalar(scanner, out, is_argument=keyed and closer == ")")):
                 return False
             is_first = bool(opener)
         scanner.end_capture()

@@ -66,9 +66,13 @@ def _own_types(schema: Schema) -> list[str]:
     if not names:
         values = [schema["const"]] if "const" in schema else _as_list(schema.get("enum"))
         names = [_TYPE_NAMES.get(type(value)) for value in values]
-        names += ["object"] * ("properties" in schema) + ["array"] * ("items" in schema)
-    is_nullable = schema.get("nullable") is True  # OpenAPI's spelling.
-    return [name for name in names if isinstance(name, str)] + ["null"] * is_nullable
+        if "properties" in schema:
+            names.append("object")
+        if "items" in schema:
+            names.append("array")
+    if schema.get("nullable") is True:  # This is OpenAPI's way to allow null.
+        names.append("null")
+    return [name for name in names if isinstance(name, str)]
 
 
 def _as_list(value: object) -> list[Any]:

@@ -110,7 +110,8 @@ def _from_python(text: str) -> str | None:
         literals = Literals(str, strict=True)
         if (yield from literals.translate(scanner, json, text[0], keyed=text[0] == "{")):
             yield from scanner.space()
-            results.extend([json.text] if scanner.is_over else [])
+            if scanner.is_over:
+                results.append(json.text)
 
     if text[0] != '"':
         scanner.start(read())
