@@ -1,5 +1,6 @@
 """Split a reasoning model's tokens into thinking, answer and tool calls."""
 
+from thinksplit.errors import SetupError
 from thinksplit.split.events import (
     CallArguments,
     CallStart,
@@ -11,6 +12,8 @@ from thinksplit.split.events import (
     ToolCall,
     collect,
 )
+from thinksplit.split.options import SplitOptions
+from thinksplit.split.stream import Phase, Place, Stream
 from thinksplit.splitter import Splitter
 
 __all__ = [
@@ -19,9 +22,14 @@ __all__ = [
     "Content",
     "Event",
     "Finish",
+    "Phase",
+    "Place",
     "Reasoning",
     "Result",
+    "SetupError",
+    "SplitOptions",
     "Splitter",
+    "Stream",
     "ToolCall",
     "collect",
 ]

@@ -3,6 +3,14 @@
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.protection import Prompt
 from thinksplit.chat.template import ChatTemplate
-from thinksplit.chat.thinking import EFFORTS, Thinking
+from thinksplit.chat.thinking import EFFORTS, TEMPLATE_SWITCHES, Effort, Thinking
 
-__all__ = ["EFFORTS", "ChatFormat", "ChatTemplate", "Prompt", "Thinking"]
+__all__ = [
+    "EFFORTS",
+    "TEMPLATE_SWITCHES",
+    "ChatFormat",
+    "ChatTemplate",
+    "Effort",
+    "Prompt",
+    "Thinking",
+]

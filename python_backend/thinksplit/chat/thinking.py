@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from thinksplit.chat.sandbox import SandboxedTemplate
 from thinksplit.errors import RequestError
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+"""From the least thinking to the most."""
+TEMPLATE_SWITCHES = ("enable_thinking", "thinking", "thinking_mode", "reasoning_effort")
+"""The `chat_template_kwargs` that are translated to a template's own variables, not passed on."""
 
 _SWITCHES: list[tuple[str, Any, Any]] = [  # variable, on, off
     ("enable_thinking", True, False),
@@ -18,7 +22,6 @@ _SWITCHES: list[tuple[str, Any, Any]] = [  # variable, on, off
 ]
 _EFFORT_VARIABLES = ("reasoning_effort", "reasoning_strength")
 _EFFORT_FLAGS = {"low": "low_effort", "medium": "medium_effort"}
-_TRANSLATED = ("enable_thinking", "thinking", "thinking_mode", "reasoning_effort")
 _MODES = {"thinking": True, "enabled": True, "chat": False, "disabled": False}
 _QUESTION = [{"role": "user", "content": "Why?"}]
 
@@ -62,7 +65,9 @@ class ThinkingSwitches:
         """`template_kwargs` with the switches translated. Those inside it win over `thinking`."""
         if thinking.effort is not None and thinking.effort not in EFFORTS:
             raise _unknown_effort(thinking.effort)
-        others = {name: value for name, value in template_kwargs.items() if name not in _TRANSLATED}
+        others = {
+            name: value for name, value in template_kwargs.items() if name not in TEMPLATE_SWITCHES
+        }
         enabled, effort = _enabled_by(template_kwargs), template_kwargs.get("reasoning_effort")
         if enabled is None and effort is None:
             enabled = thinking.enabled
