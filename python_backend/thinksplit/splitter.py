@@ -21,14 +21,20 @@ _log = logging.getLogger("thinksplit")
 class Splitter:
     """Make one for each model. It never changes, so threads and streams can share it."""
 
-    def __init__(self, checkpoint: Checkpoint, family: str | Path | None = None) -> None:
-        """`family` is a built-in family's name or a family file's path. None detects it."""
+    def __init__(
+        self, checkpoint: Checkpoint, family: str | Path | None = None, *, logs_family: bool = True
+    ) -> None:
+        """`family` is a built-in family's name or a family file's path. None detects it.
+
+        With `logs_family`, `why` is logged: as a warning if the family could not be detected.
+        """
         try:
             self._vocabulary = Vocabulary(checkpoint.tokenizer)
         except ValueError as error:
             raise SetupError(f"{checkpoint.folder / 'tokenizer.json'}: {error}") from None
         choice = choose_family(family, checkpoint.chat_template, self._vocabulary.added)
-        _log.log(logging.INFO if choice.is_known else logging.WARNING, "%s", choice.why)
+        if logs_family:
+            _log.log(logging.INFO if choice.is_known else logging.WARNING, "%s", choice.why)
         self.family = choice.family
         self.why = choice.why
         self._compiled = CompiledFamily(self.family, self._vocabulary, checkpoint.eos_ids)

@@ -1,6 +1,7 @@
 """The family is found from the vendors' own templates, and never guessed for a stranger."""
 
 import dataclasses
+import logging
 from functools import cache
 
 import pytest
@@ -10,6 +11,7 @@ from tests.chat.support import checkpoint, source
 from tests.families.models import TEMPLATES, family_of
 from thinksplit import Splitter
 from thinksplit.families import choose_family
+from thinksplit.protocol.settings import Settings
 
 # Other models that do write a known family's format.
 RELATIVES = {
@@ -60,3 +62,34 @@ def test_a_distill_is_deepseek_whatever_its_vocabulary(vocabulary):
 def test_a_replaced_template_changes_the_family():
     files = dataclasses.replace(checkpoint("lfm2"), chat_template=source("qwen3_6"))
     assert Splitter(files).family.name == "qwen3_5"
+
+
+@pytest.fixture
+def log(caplog, monkeypatch):
+    """A command that an earlier test ran in this process may have redirected the logger."""
+    logger = logging.getLogger("thinksplit")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(logger, "propagate", False)
+    caplog.set_level(logging.INFO, "thinksplit")
+    return caplog
+
+
+@pytest.mark.parametrize(("family", "level"), [("qwen3", logging.INFO), (None, logging.WARNING)])
+def test_the_library_logs_why(log, family, level):
+    splitter = Splitter.from_pretrained(assets.vocabulary("smollm2"), family)
+    assert log.record_tuples == [("thinksplit", level, splitter.why)]
+
+
+def test_a_step_logs_why_only_if_asked(log):
+    settings = Settings(tokenizer=str(assets.vocabulary("smollm2")))
+    settings.open_model()
+    assert not log.messages
+    _, splitter = settings.open_model(logs_family=True)
+    assert log.messages == [splitter.why]
+
+
+def test_opening_a_model_leaves_the_logger_as_it_was(monkeypatch):
+    logger = logging.getLogger("thinksplit")
+    monkeypatch.setattr(logger, "disabled", True)
+    Settings(tokenizer=str(assets.vocabulary("smollm2"))).open_model()
+    assert logger.disabled

@@ -1,7 +1,6 @@
 """An operator's settings for one model, stored as the `parameters` of its steps' configs."""
 
 import json
-import logging
 import math
 import os
 from collections.abc import Mapping
@@ -88,12 +87,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def open_model(self, *, logs_family: bool = False) -> tuple[Checkpoint, Splitter]:
         """Several processes open each model, and one of them is enough to log its family."""
         checkpoint = Checkpoint.open(self.tokenizer, self.chat_template or None)
-        log = logging.getLogger("thinksplit")
-        log.disabled = not logs_family
-        try:
-            return checkpoint, Splitter(checkpoint, self.family or None)
-        finally:
-            log.disabled = False
+        return checkpoint, Splitter(checkpoint, self.family or None, logs_family=logs_family)
 
 
 def _belongs_to_triton(parameter: str) -> bool:
