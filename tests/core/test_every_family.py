@@ -67,6 +67,14 @@ def test_only_the_first_call_without_parallel_calls(subject):
 
 
 @every
+def test_only_the_first_call_with_a_named_tool_choice(subject):
+    calls = write_calls(subject.family, [RING, RING])
+    named = {"type": "function", "function": {"name": RING[0]}}
+    outcome = subject.split(calls, tools=TOOLS, tool_choice=named, parallel_tool_calls=True)
+    assert outcome.parts == ("", "", [RING])
+
+
+@every
 def test_calls_are_content_without_tools(subject):
     calls = write_calls(subject.family, [SHORT])
     expected = '{"text": "Oban"}' if subject.family.harmony else calls

@@ -41,8 +41,6 @@ def merge_split(
     values = ChainMap(dict(given), *(each.split for each in defaults))
     if stop_words:
         values["stop"] = [*check_split({"stop": values.get("stop")}).stop, *stop_words]
-    if isinstance(values.get("tool_choice"), dict):  # A named function is called exactly once.
-        values["parallel_tool_calls"] = False
     return check_split(values)
 
 

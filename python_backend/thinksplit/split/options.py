@@ -55,6 +55,8 @@ class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
                     parsed[name] = _parse(name, given[name], parsed.get("tools", ()))
                 except ValueError as error:
                     raise OptionError(name, str(error)) from None
+        if isinstance(parsed.get("tool_choice"), dict):  # A named function is called exactly once.
+            parsed["parallel_tool_calls"] = False
         return cls(**parsed)
 
     @property
