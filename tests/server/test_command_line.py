@@ -11,6 +11,7 @@ from tests import assets
 from tests.server.chatting import chat
 from tests.servers import Server, run_command, write_replay
 from thinksplit.cli import main
+from thinksplit.cli.flags import MODEL_FLAGS
 from thinksplit.errors import SetupError
 from thinksplit.launch import install
 from thinksplit.protocol.settings import Settings
@@ -123,6 +124,27 @@ def test_a_taken_port(model, replay, flag):
 )
 def test_a_wrong_argument(model, arguments, named):
     assert named in one_line("serve", *(model if each == "MODEL" else each for each in arguments))
+
+
+@pytest.mark.parametrize(
+    "given", [["--served-model-name", "mine"], ["--stall-timeout", "5"], ["--trust-remote-code"]]
+)
+def test_a_flag_that_the_repository_holds_is_named_as_it_is_typed(tmp_path, capsys, given):
+    assert main(["serve", "--model-repository", str(tmp_path), *given]) == 1
+    assert f"thinksplit: {given[0]} is stored in the repository" in capsys.readouterr().err
+
+
+def test_each_model_flag_is_stored_for_a_step():
+    settings = Settings(tokenizer="x", **dict.fromkeys(MODEL_FLAGS, "given"))
+    stored = settings.parameters("preprocessing") | settings.parameters("tensorrt_llm")
+    assert MODEL_FLAGS.keys() <= stored.keys()
+
+
+def test_the_parameters_of_tritons_backend_are_no_settings(tmp_path):
+    own = {"EXECUTION_ENV_PATH": "./env.tar.gz", "FORCE_CPU_ONLY_INPUT_TENSORS": "no"}
+    assert Settings.from_parameters({"tokenizer": "x"} | own, tmp_path) == Settings(tokenizer="x")
+    with pytest.raises(SetupError, match="stall_timeuot"):
+        Settings.from_parameters({"tokenizer": "x", "stall_timeuot": "5"}, tmp_path)
 
 
 def test_a_mistake_that_only_the_engine_finds(model, replay, tmp_path):

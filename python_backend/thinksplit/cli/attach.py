@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="default: the max_seq_len that the engine was built with",
     )
-    add("--family", metavar="NAME|FILE", help="the output format (default: detected)")
-    add("--served-model-name", dest="served_name", metavar="NAME", help="default: the tokenizer")
+    flags.add_model_flag(parser, "family")
+    flags.add_model_flag(parser, "served_name", help="default: the tokenizer")
     flags.add_default_flags(parser)
 
 
@@ -47,12 +47,18 @@ def run(args: argparse.Namespace) -> None:
         "old_input_names": any(each.name == "random_seed" for each in config.input),
     }
     tokenizer = args.tokenizer or _tokenizer_in_use(args.folder, config)
+    # `Settings` names the engine's options by a file, which is copied into the repository.
     with tempfile.TemporaryDirectory() as scratch:
         options_file = Path(scratch, "options.yaml")
         options_file.write_text(yaml.safe_dump(options, sort_keys=False))
-        implied = {"model": tokenizer, "engine": "relay", "engine_options": str(options_file)}
-        given = dict.fromkeys(flags.ENGINE_FLAGS) | vars(args) | implied
-        settings = flags.model_settings(argparse.Namespace(**given))
+        settings = flags.settings_for(
+            tokenizer,
+            args,
+            engine="relay",
+            engine_options=str(options_file),
+            family=args.family,
+            served_name=args.served_name,
+        )
         check_settings(settings)
         names = write_repository(settings, args.folder, args.name)
     for note in _notes(config):

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from thinksplit.chat import ChatFormat, ChatTemplate, Thinking
 from thinksplit.checkpoint import Checkpoint
@@ -14,6 +14,7 @@ from thinksplit.engines.replay.recordings import Recording, read_recordings
 from thinksplit.errors import RequestError, SetupError
 from thinksplit.split.events import Event, collect
 from thinksplit.split.options import SplitOptions
+from thinksplit.split.scanner import Ending
 from thinksplit.split.stream import Place
 from thinksplit.splitter import Splitter
 from thinksplit.textfile import read_text
@@ -104,9 +105,7 @@ class _Explainer:
             events += stream.feed([token])
             line = f"{token:>8}  {stream.place.value:<9}  {self._text([token])}"
             print(_styled(line, _COLOURS[stream.place]))
-        ending: Literal["stop", "length"] = (
-            "stop" if recording.finish_reason == "stop" else "length"
-        )
+        ending: Ending = "stop" if recording.finish_reason == "stop" else "length"
         result = collect([*events, *stream.finish(ending)])
 
         calls = [("call", _visible(f"{call.name} {call.arguments}")) for call in result.tool_calls]

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from thinksplit.chat import EFFORTS, Thinking
 from thinksplit.checkpoint import Checkpoint
@@ -16,52 +16,99 @@ from thinksplit.errors import SetupError
 from thinksplit.frontend.settings import API_GROUPS, FrontendSettings
 from thinksplit.launch.repository import check_template
 from thinksplit.protocol.settings import Settings
+from thinksplit.split.options import ReasoningFormat, StartState, UnclosedReasoning
 from thinksplit.textfile import read_text
 
 log = logging.getLogger("thinksplit")
 
-ENGINE_FLAGS = (
-    "family",
-    "served_name",
-    "engine",
-    "engine_options",
-    "replay",
-    "replay_rate",
-    "trust_remote_code",
-    "max_live_requests",
-    "max_message_rate",
-    "stall_timeout",
-)
+MODEL_HELP = "a model's name on the Hugging Face hub, or its folder"
+
+_DEFAULTS = Settings(tokenizer="")
+
+
+def number(kind: Callable[[str], float], least: float, most: float = math.inf) -> Any:
+    def parse(text: str) -> float:
+        try:
+            if least <= (value := kind(text)) <= most and math.isfinite(value):
+                return value
+        except ValueError:
+            pass
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"expected a {noun}, {bounds}, not {text!r}")
+
+    return parse
+
+
+port = number(int, 1, 65535)
+
+
+class ModelFlag:
+    """A flag that sets one field of `Settings`. The arguments are those of `add_argument`."""
+
+    def __init__(self, *spellings: str, **options: Any) -> None:
+        self.spellings = spellings
+        self.options = options
+
+
+# argparse gets no defaults for these, so that a flag that was left out shows as None or False.
+MODEL_FLAGS = {
+    "engine": ModelFlag(
+        "--engine", choices=ENGINES, help="default: tensorrt_llm if installed, else transformers"
+    ),
+    "engine_options": ModelFlag(
+        "--engine-options",
+        "--extra_llm_api_options",
+        metavar="FILE",
+        help="the engine's options as YAML; for TensorRT-LLM, any argument of LLM(...)",
+    ),
+    "family": ModelFlag(
+        "--family", metavar="NAME|FILE", help="the output format (default: detected)"
+    ),
+    "served_name": ModelFlag("--served-model-name", metavar="NAME", help="default: MODEL"),
+    "replay": ModelFlag("--replay", metavar="FILE", help="the recordings for --engine replay"),
+    "replay_rate": ModelFlag(
+        "--replay-rate", type=number(float, 0), metavar="N", help="tokens a second per stream"
+    ),
+    "trust_remote_code": ModelFlag(
+        "--trust-remote-code", action="store_true", help="let the engine run the model's code"
+    ),
+    "max_live_requests": ModelFlag(
+        "--max-live-requests",
+        type=number(int, 1),
+        metavar="N",
+        help=f"refuse more ({_DEFAULTS.max_live_requests})",
+    ),
+    "max_message_rate": ModelFlag(
+        "--max-message-rate",
+        type=number(float, 1),
+        metavar="N",
+        help="paces callers of the ensemble that use no channel (plain Triton clients), not "
+        "thinksplit's frontend: chunks a second over all their streams, beyond which tokens are "
+        "merged (by the cores)",
+    ),
+    "stall_timeout": ModelFlag(
+        "--stall-timeout",
+        type=number(float, 0.1),
+        metavar="SECONDS",
+        help="an engine that makes no token for this long counts as hung "
+        f"({_DEFAULTS.stall_timeout:g})",
+    ),
+}
+"""The flags that only a model repository can hold, by the field of `Settings` that each sets."""
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     """What is stored in a model repository."""
     add = parser.add_argument_group("the model").add_argument
-    add("--engine", choices=ENGINES, help="default: tensorrt_llm if installed, else transformers")
-    add(
-        "--engine-options",
-        "--extra_llm_api_options",
-        metavar="FILE",
-        help="the engine's options as YAML; for TensorRT-LLM, any argument of LLM(...)",
-    )
-    add("--family", metavar="NAME|FILE", help="the output format (default: detected)")
-    add("--served-model-name", dest="served_name", metavar="NAME", help="default: MODEL")
-    add("--replay", metavar="FILE", help="the recordings for --engine replay")
-    add("--replay-rate", type=number(float, 0), metavar="N", help="tokens a second per stream")
-    add("--trust-remote-code", action="store_true", help="let the engine run the model's code")
-    add("--max-live-requests", type=number(int, 1), metavar="N", help="refuse more (2048)")
-    add(
-        "--max-message-rate",
-        type=number(float, 1),
-        metavar="N",
-        help="chunks a second over all streams, beyond which tokens are merged (by the cores)",
-    )
-    add(
-        "--stall-timeout",
-        type=number(float, 0.1),
-        metavar="SECONDS",
-        help="an engine that makes no token for this long counts as hung (300)",
-    )
+    for field, flag in MODEL_FLAGS.items():
+        add(*flag.spellings, dest=field, **flag.options)
+
+
+def add_model_flag(parser: argparse.ArgumentParser, field: str, **changes: Any) -> None:
+    """Add one of `MODEL_FLAGS`, for a command that decides the others itself."""
+    flag = MODEL_FLAGS[field]
+    parser.add_argument(*flag.spellings, dest=field, **flag.options | changes)
 
 
 def add_default_flags(parser: argparse.ArgumentParser) -> None:
@@ -69,10 +116,15 @@ def add_default_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("defaults for requests").add_argument
     add("--tokenizer", metavar="NAME|FOLDER", help="where the tokenizer and chat template are")
     add("--chat-template", metavar="FILE", help="a Jinja template in place of the model's")
-    add("--default-max-tokens", type=number(int, 1), metavar="N", help="default: 16384")
-    add("--reasoning-format", choices=("separate", "inline", "hidden", "raw"))
-    add("--unclosed-reasoning", choices=("reasoning", "content"))
-    add("--start-state", choices=("auto", "reasoning", "content"))
+    add(
+        "--default-max-tokens",
+        type=number(int, 1),
+        metavar="N",
+        help=f"default: {_DEFAULTS.default_max_tokens}",
+    )
+    add("--reasoning-format", choices=get_args(ReasoningFormat))
+    add("--unclosed-reasoning", choices=get_args(UnclosedReasoning))
+    add("--start-state", choices=get_args(StartState))
     add("--thinking-budget", type=number(int, 0), metavar="N", help="most reasoning tokens")
 
 
@@ -152,15 +204,23 @@ def engine_name(args: argparse.Namespace) -> str:
 
 
 def model_settings(args: argparse.Namespace) -> Settings:
-    names = (*ENGINE_FLAGS, "model", "chat_template", "default_max_tokens")
-    implied = {
-        "tokenizer": args.tokenizer or args.model,
-        "served_name": args.model,
-        "engine": engine_name(args),
-        "split_defaults": _split_defaults(args),
-        "sampling_defaults": _given(thinking_token_budget=args.thinking_budget),
-    }
-    return Settings.checked(implied | _given(**{name: getattr(args, name) for name in names}))
+    """The settings of a command that has `MODEL`, the model's flags and the default flags."""
+    fields = {field: getattr(args, field) for field in MODEL_FLAGS}
+    return settings_for(args.model, args, **fields | {"engine": engine_name(args)})
+
+
+def settings_for(model: str, default_flags: argparse.Namespace, **fields: object) -> Settings:
+    """Combine the flags of `add_default_flags` with other `fields`, where None means not given."""
+    implied = {"model": model, "served_name": model}
+    given = _given(
+        tokenizer=default_flags.tokenizer or model,
+        chat_template=default_flags.chat_template,
+        default_max_tokens=default_flags.default_max_tokens,
+        split_defaults=_split_defaults(default_flags),
+        sampling_defaults=_given(thinking_token_budget=default_flags.thinking_budget),
+        **fields,
+    )
+    return Settings.checked(implied | given)
 
 
 def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
@@ -196,23 +256,6 @@ def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
         ),
         chat_template=_chat_template(args),
     )
-
-
-def number(kind: Callable[[str], float], least: float, most: float = math.inf) -> Any:
-    def parse(text: str) -> float:
-        try:
-            if least <= (value := kind(text)) <= most and math.isfinite(value):
-                return value
-        except ValueError:
-            pass
-        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-        noun = "whole number" if kind is int else "number"
-        raise argparse.ArgumentTypeError(f"expected a {noun}, {bounds}, not {text!r}")
-
-    return parse
-
-
-port = number(int, 1, 65535)
 
 
 def _json_object(text: str) -> dict[str, Any]:

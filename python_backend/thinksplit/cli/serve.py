@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> None:
 
     if bool(args.model) == bool(args.model_repository):
         raise SetupError("give either MODEL or --model-repository")
-    if args.model_repository and (given := [n for n in flags.ENGINE_FLAGS if getattr(args, n)]):
+    given = [flag.spellings[0] for field, flag in flags.MODEL_FLAGS.items() if getattr(args, field)]
+    if args.model_repository and given:
         raise SetupError(f"{given[0]} is stored in the repository: give it to `thinksplit init`")
     options = triton_options(args)
     models = args.model_repository or flags.model_settings(args)
