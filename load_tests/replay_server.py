@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,13 +17,16 @@ from thinksplit.system import end_with_parent
 
 SERVED_NAME = "replay"
 _START_SECONDS = 200
+_STOP_SECONDS = 40
 _PORT_FLAGS = ("--openai-port", "--kserve-http-port", "--kserve-grpc-port", "--metrics-port")
 
 
 class ReplayServer:
-    """Runs for the length of a `with` block."""
+    """Runs for the length of a `with` block. `flags` go to `serve` last, and so prevail."""
 
-    def __init__(self, model: str | Path, recordings: list[Json], rate: float) -> None:
+    def __init__(
+        self, model: str | Path, recordings: list[Json], rate: float, flags: Sequence[str] = ()
+    ) -> None:
         ports = free_ports(len(_PORT_FLAGS))
         self.address = f"127.0.0.1:{ports[0]}"
         self.url = f"http://{self.address}"
@@ -32,6 +36,7 @@ class ReplayServer:
         self._arguments = [str(model), f"--served-model-name={SERVED_NAME}"]
         self._arguments += [f"--replay-rate={rate}", "--tritonserver-log-verbose-level=1"]
         self._arguments += [f"{flag}={port}" for flag, port in zip(_PORT_FLAGS, ports, strict=True)]
+        self._arguments += flags
 
     def __enter__(self) -> "ReplayServer":
         with ExitStack() as stack:
@@ -39,14 +44,8 @@ class ReplayServer:
             replay, self._log = folder / "replay.jsonl", folder / "server.log"
             replay.write_text("".join(json.dumps(each) + "\n" for each in self._recordings))
             command = [sys.executable, "-m", "thinksplit", "serve", f"--replay={replay}"]
-            self.process = subprocess.Popen(
-                [*command, *self._arguments],
-                stdout=stack.enter_context(self._log.open("wb")),
-                stderr=subprocess.STDOUT,
-                preexec_fn=end_with_parent,
-            )
-            stack.callback(self.stop)
-            self._wait_until_ready()
+            self.process = stack.enter_context(running([*command, *self._arguments], self._log))
+            wait_until_ready(lambda: fetch(f"{self.url}/health/ready"), [self.process], self._log)
             # `serve` goes on relaying Triton's plain lines, which tell how its shutdown went.
             fetch(f"{self.triton_http_url}/v2/logging", body=b'{"log_verbose_level": 0}')
             self._cleanup = stack.pop_all()
@@ -67,22 +66,48 @@ class ReplayServer:
             raise LookupError(f"the server has no metric {name}{{{label}}}")
         return sum(values)
 
-    def stop(self, seconds: float = 40) -> int:
+    def stop(self, seconds: float = _STOP_SECONDS) -> int:
         """Sends SIGTERM, and returns the exit status."""
-        self.process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(seconds)
-        self.process.kill()
-        return self.process.wait()
+        return _stop(self.process, seconds)
 
-    def _wait_until_ready(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with suppress(OSError):
-                fetch(f"{self.url}/health/ready")
-                return
-            time.sleep(0.1)
-        raise RuntimeError(f"the replay server did not start:\n{self.log[-4000:]}")
+
+@contextmanager
+def running(
+    command: Sequence[str | Path],
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    stop_seconds: float = _STOP_SECONDS,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that appends its output to `log`, and ends with the `with` block."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command, env=env, stdout=output, stderr=subprocess.STDOUT, preexec_fn=end_with_parent
+        )
+    try:
+        yield process
+    finally:
+        _stop(process, stop_seconds)
+
+
+def wait_until_ready(
+    probe: Callable[[], object], processes: Sequence[subprocess.Popen[bytes]], log: Path
+) -> None:
+    """Repeats `probe` until it raises no `OSError`, while all of a server's processes live."""
+    deadline = time.monotonic() + _START_SECONDS
+    while all(each.poll() is None for each in processes) and time.monotonic() < deadline:
+        with suppress(OSError):
+            probe()
+            return
+        time.sleep(0.1)
+    raise RuntimeError(f"the server did not start:\n{log.read_text(errors='replace')[-4000:]}")
+
+
+def _stop(process: subprocess.Popen[bytes], seconds: float) -> int:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    process.kill()
+    return process.wait()
 
 
 def fetch(url: str, headers: dict[str, str] | None = None, body: bytes | None = None) -> str:

@@ -47,17 +47,20 @@ PEERS = {
 
 
 def interpreter(name: str) -> Path:
+    return install(name, PEERS[name])
+
+
+def install(name: str, peer: Peer) -> Path:
     """The Python that can import this peer, installed on first use."""
-    peer = PEERS[name]
     recipe = (peer.requirements, peer.without_dependencies, sys.version_info[:2])
     folder = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:10]}"
     python, complete = folder / "bin" / "python", folder / "complete"
     if not complete.exists():
         print(f"Installing {peer.label} in {folder}", file=sys.stderr)
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
-        install = [python, "-m", "pip", "install", "-q", "--only-binary=:all:", "--no-compile"]
-        subprocess.run([*install, *peer.requirements.split()], check=True)
+        pip = [str(python), "-m", "pip", "install", "-q", "--only-binary=:all:", "--no-compile"]
+        subprocess.run([*pip, *peer.requirements.split()], check=True)
         if peer.without_dependencies:
-            subprocess.run([*install, "--no-deps", *peer.without_dependencies.split()], check=True)
+            subprocess.run([*pip, "--no-deps", *peer.without_dependencies.split()], check=True)
         complete.touch()
     return python

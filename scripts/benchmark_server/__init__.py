@@ -1,1 +1,1 @@
-"""The whole server against a stock-style ensemble, on the replay engine."""
+"""The whole server on a fake engine, beside three Rust frontends and a stock-style ensemble."""

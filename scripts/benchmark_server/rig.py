@@ -3,19 +3,17 @@
 import json
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from load_tests.replay_server import fetch, free_ports
+from load_tests.replay_server import fetch, free_ports, running, wait_until_ready
 from load_tests.script import MODEL
+from scripts.benchmark_server.workload import RATE
 from thinksplit.checkpoint import Checkpoint
-from thinksplit.system import end_with_parent
 
-RATE = 50
 # Each is one token, so that a chunk's text tells how many tokens it holds.
 WORDS = [f" {word}" for word in ("the tide turns twice a day at this old port " * 60).split()]
 ROOT = Path(__file__).parents[2]
@@ -77,28 +75,11 @@ def start_rig(model_flags: list[str], workers: int) -> Iterator[Rig]:
         port, http_port, grpc_port, metrics_port = free_ports(4)
         flags = [f"--model-repository={models}", f"--workers={workers}", f"--openai-port={port}"]
         flags += [f"--kserve-http-port={http_port}", f"--kserve-grpc-port={grpc_port}"]
-        with (folder / "log").open("w") as log:
-            server = subprocess.Popen(
-                [*command, "serve", *flags, f"--metrics-port={metrics_port}"],
-                stdout=log,
-                stderr=log,
-                preexec_fn=end_with_parent,
-            )
-        try:
-            while not _is_ready(port):
-                if server.poll() is not None:
-                    raise SystemExit((folder / "log").read_text())
-                time.sleep(0.2)
+        flags += [f"--metrics-port={metrics_port}"]
+        log = folder / "log"
+        with running([*command, "serve", *flags], log) as server:
+            wait_until_ready(lambda: fetch(f"http://127.0.0.1:{port}/health/ready"), [server], log)
             yield Rig(port, f"127.0.0.1:{grpc_port}", stamps)
-        finally:
-            server.terminate()
-            server.wait()
-
-
-def _is_ready(port: int) -> bool:
-    with suppress(OSError):
-        return bool(fetch(f"http://127.0.0.1:{port}/health/ready"))
-    return False
 
 
 def _write_baseline(models: Path, preamble: str, settings: str) -> None:
