@@ -14,7 +14,7 @@ import uvloop
 
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.engines.base import EngineSetup, Generation
-from thinksplit.engines.replay import ReplayEngine
+from thinksplit.engines.replay.engine import ReplayEngine
 
 
 class _Step:

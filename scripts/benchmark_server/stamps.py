@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from thinksplit.engines.base import Generation, Output
-from thinksplit.engines.replay import ReplayEngine
+from thinksplit.engines.replay.engine import ReplayEngine
 
 STAMPED_TOKENS = 251
 """Only a generation with this `max_tokens` is stamped, so that the others run untouched."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, SkipValidation, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from thinksplit.chat import ChatTemplate, Prompt, Thinking
+from thinksplit.chat import TEMPLATE_SWITCHES, ChatTemplate, Effort, Prompt, Thinking
 from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.fields import Fields, Json, Many, first_given, without_nulls
 from thinksplit.frontend.job import Job, Writer
@@ -24,10 +24,7 @@ MAX_MESSAGES = 4096
 SAMPLING_FIELDS = [name for name in Sampling.__struct_fields__ if name != "logprobs"]
 """Every API takes these under their own names. Each asks for `logprobs` differently."""
 
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Budget = Annotated[int, Field(ge=-1, le=INT32_MAX)]
-
-_TEMPLATE_SWITCHES = ("enable_thinking", "thinking", "thinking_mode", "reasoning_effort")
 
 
 class ReasoningObject(Fields):
@@ -168,9 +165,9 @@ class ConversationRequest(ApiRequest):
         rendering: dict[str, bool],
     ) -> Prompt:
         thinking, defaults = self._thinking(), settings.template_kwargs
-        if thinking != Thinking() or self.chat_template_kwargs.keys() & _TEMPLATE_SWITCHES:
+        if thinking != Thinking() or self.chat_template_kwargs.keys() & TEMPLATE_SWITCHES:
             # Any spelling of the request beats any spelling of the operator.
-            defaults = {k: v for k, v in defaults.items() if k not in _TEMPLATE_SWITCHES}
+            defaults = {k: v for k, v in defaults.items() if k not in TEMPLATE_SWITCHES}
         else:
             thinking = settings.thinking
         return template.render(

@@ -25,7 +25,7 @@ class Tool(Fields):
     def _refuse_unusable(self) -> "Tool":
         if self.type not in ("function", "custom", "namespace"):
             # Codex offers its search unless it is told not to.
-            hint = ' (in Codex, set web_search = "disabled")' * (self.type == "web_search")
+            hint = ' (in Codex, set web_search = "disabled")' if self.type == "web_search" else ""
             raise ValueError(
                 f"the tool {self.type} is not supported: "
                 f"only function, custom and namespace tools are{hint}"
