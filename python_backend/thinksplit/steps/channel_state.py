@@ -119,9 +119,10 @@ class ChannelState:
             return Update([], failure=self._failures.pop(number, refusal))
         try:
             update = state.end(end)
-            self._on_end(state.record())
         except Exception as error:
-            return Update([], failure=_splitting_failed(error))
+            state.fail(failure := _splitting_failed(error))
+            update = Update([], failure=failure)
+        self._on_end(state.record())
         return update
 
 

@@ -1,0 +1,220 @@
+"""From an API's request to its bytes, through both ends of a channel, on a virtual clock."""
+
+import asyncio
+import json
+from asyncio import gather, sleep
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from tests.server.chatting import sse_data
+from tests.serving.rig import WORD
+from tests.serving.virtual_clock import on_virtual_clock
+from tests.serving.wire import Wire
+from thinksplit.errors import RequestError, UnavailableError
+from thinksplit.frontend import run_response
+from thinksplit.frontend.apis.completions import CompletionRequest
+from thinksplit.frontend.channel import UPDATES_PER_REQUEST, Channel
+from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.run import Run
+from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, RunResponse
+from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.split.stream import Stream
+
+
+def connect(**settings):
+    wire = Wire(**settings)
+    return wire, Channel.open(wire, "ensemble", "tensorrt_llm")
+
+
+async def ask(channel, max_tokens, prompt="go", *, client=None, settings=None, **fields):
+    """The response as an HTTP client gets it. `client` can leave, stall or break its writer."""
+    client = SimpleNamespace(**{"stays": 3000, "stalls": 0, "writer": None} | (client or {}))
+    settings = settings or FrontendSettings()
+    request = CompletionRequest(
+        **{"prompt": prompt, "max_tokens": max_tokens, "stream": True} | fields
+    )
+    job, writer = request.job(None, settings), request.writer("model", settings)
+    writer.write = client.writer or writer.write
+    run = Run(channel, job, writer.id, settings.defaults)
+    run.start(on_end=lambda _: None)
+    sent = []
+
+    async def receive():
+        await sleep(client.stays)
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+        if len(sent) == 2:
+            await sleep(client.stalls)
+
+    await RunResponse(run, writer, job.stream, keep_alive_seconds=15)(
+        {"type": "http"}, receive, send
+    )
+    raw = b"".join(message.get("body", b"") for message in sent).decode()
+    data = sse_data(raw.splitlines()) if job.stream else [json.loads(raw)]
+    choices = [choice for each in data for choice in each.get("choices", [])]
+    return SimpleNamespace(
+        raw=raw,
+        headers=dict(sent[0]["headers"]),
+        choices=choices,
+        text="".join(choice["text"] for choice in choices),
+        ending=data[-1]["error"]["message"]
+        if "error" in data[-1]
+        else choices[-1]["finish_reason"],
+    )
+
+
+async def assert_all_ends(wire, channel):
+    await sleep(3)
+    assert channel.is_over and wire.engine.running == wire.states.live_streams == 0
+    assert all(request.has_ended for request in wire.requests)
+
+
+@pytest.mark.parametrize("delay", [0, 0.03], ids=["in order", "overtaken by its successor"])
+@on_virtual_clock
+async def test_texts_stay_whole_while_the_channel_changes_requests(delay):
+    wire, channel = connect()
+    wire.first_request_delay = delay
+    long = 3 * UPDATES_PER_REQUEST + 10
+    answers = await gather(ask(channel, long), ask(channel, 7), ask(channel, long, stream=False))
+    assert [each.text for each in answers] == [WORD * long, WORD * 7, WORD * long]
+    assert 3 <= len([request for request in wire.requests if request.chunks]) <= 4
+    await assert_all_ends(wire, channel)
+
+
+@on_virtual_clock
+async def test_a_stream_goes_on_while_its_ensemble_unloads():
+    wire, channel = connect()
+    asking = asyncio.create_task(ask(channel, 3 * UPDATES_PER_REQUEST))
+    await sleep(1)
+    wire.is_unloading = True
+    with pytest.raises(UnavailableError, match="not ready"):
+        await ask(channel, 5)
+    assert (await asking).text == WORD * 3 * UPDATES_PER_REQUEST
+    await assert_all_ends(wire, channel)
+
+
+@on_virtual_clock
+async def test_a_request_that_waits_long_in_preprocessing_keeps_its_channel_open():
+    wire, channel = connect()
+    wire.submit_seconds = 60
+    assert (await ask(channel, 3)).text == WORD * 3
+
+
+@on_virtual_clock
+async def test_choices_logprobs_and_ignored_fields_arrive():
+    _, channel = connect()
+    answer = await ask(channel, 4, n=2, logprobs=0, seed=1)
+    for index in (0, 1):
+        own = [choice["logprobs"] for choice in answer.choices if choice["index"] == index]
+        assert [value for each in own for value in each["token_logprobs"]] == [-0.5] * 4
+    assert answer.headers[IGNORED_FIELDS_HEADER.encode()] == b"seed"
+
+
+@on_virtual_clock
+async def test_a_stop_string_stops_the_engine():
+    wire, channel = connect()
+    answer = await ask(channel, 5000, stop="ide")
+    assert (answer.text, answer.ending, wire.engine.running) == (" t", "stop", 0)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@on_virtual_clock
+async def test_a_refusal_comes_before_the_response_with_its_param(stream):
+    wire, channel = connect()
+    with pytest.raises(RequestError) as refusal:
+        await ask(channel, 5000, ["go", "refuse"], stream=stream)
+    assert HttpError.of(refusal.value).body()["error"]["param"] == "prompt"
+    await assert_all_ends(wire, channel)
+
+
+@on_virtual_clock
+async def test_a_frontends_default_max_tokens_yields_to_min_tokens():
+    _, channel = connect()
+    settings = FrontendSettings(sampling_defaults={"max_tokens": 5})
+    assert (await ask(channel, None, settings=settings)).text == WORD * 5
+    assert (await ask(channel, None, settings=settings, min_tokens=9)).text == WORD * 9
+    with pytest.raises(RequestError, match="min_tokens"):
+        await ask(channel, 5, min_tokens=9)
+
+
+@pytest.mark.parametrize("submit_seconds", [0.001, 2], ids=["admitted", "not yet admitted"])
+@on_virtual_clock
+async def test_a_client_that_leaves_stops_the_engine(submit_seconds):
+    wire, channel = connect()
+    wire.submit_seconds = submit_seconds
+    with pytest.raises(HttpError, match="disconnected"):
+        await ask(channel, 5000, stream=False, client={"stays": 1})
+    await sleep(1.1)
+    assert wire.engine.running == 0 and [each.ending for each in wire.records] == ["aborted"]
+
+
+@on_virtual_clock
+async def test_a_slow_reader_is_ended_with_its_text_and_holds_nobody_up(monkeypatch):
+    monkeypatch.setattr(run_response, "MAX_BACKLOG_BYTES", 20_000)
+    wire, channel = connect()
+    slow = asyncio.create_task(ask(channel, 5000, client={"stalls": 60}))
+    assert (await asyncio.wait_for(ask(channel, 500), 10.1)).ending == "length"
+    assert wire.engine.running == 0
+    assert "too slowly" in (await slow).ending and (await slow).text.startswith(WORD * 50)
+
+
+@on_virtual_clock
+async def test_a_silent_stream_gets_comments():
+    _, channel = connect()
+    answer = await ask(channel, 5, "hang", client={"stays": 50})
+    assert answer.raw.count(": alive\n\n") == 3
+
+
+@on_virtual_clock
+async def test_a_fault_in_the_engine_or_a_writer_spares_the_other_streams(caplog):
+    wire, channel = connect()
+    writer = mock.Mock(side_effect=[b"", KeyError("a secret")])
+    failed, unwritten, sound = await gather(
+        ask(channel, 5000, "fail"), ask(channel, 5000, client={"writer": writer}), ask(channel, 20)
+    )
+    assert (failed.text, failed.ending) == (WORD * 2, "the engine fails")
+    assert unwritten.ending == "internal error: KeyError" and "a secret" in caplog.text
+    assert (sound.text, sound.ending) == (WORD * 20, "length")
+    await assert_all_ends(wire, channel)
+
+
+@pytest.mark.parametrize("method", ["__init__", "feed", "finish"])
+@on_virtual_clock
+async def test_a_fault_in_splitting_spares_the_other_streams(method, monkeypatch):
+    real, faults = getattr(Stream, method), [KeyError("once")]
+
+    def faulty(*arguments):
+        if faults:
+            raise faults.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(Stream, method, faulty)
+    wire, channel = connect()
+    asking = [ask(channel, 20, stream=False) for _ in range(3)]
+    failed, *sound = await gather(*asking, return_exceptions=True)
+    assert "splitting failed" in str(failed) and [each.text for each in sound] == [WORD * 20] * 2
+    assert method == "__init__" or [each.ending for each in wire.records].count("error") == 1
+    await assert_all_ends(wire, channel)
+
+
+@pytest.mark.parametrize("what", ["lost_chunk", "lost_update"])
+@on_virtual_clock
+async def test_a_lost_message_fails_its_streams_and_never_passes_as_a_shorter_text(what):
+    wire, channel = connect()
+    setattr(wire, what, 5)
+    answers = await gather(*(ask(channel, tokens) for tokens in (5, 6, 7, 5000)))
+    for answer, tokens in zip(answers, (5, 6, 7, 5000), strict=True):
+        assert answer.ending != "length" or answer.text == WORD * tokens
+    assert answers[-1].ending != "length" and not channel.is_open
+    await assert_all_ends(wire, channel)
+
+
+@on_virtual_clock
+async def test_streams_end_with_the_reason_when_the_engine_step_gives_up():
+    wire, channel = connect(stall_timeout=2)
+    assert "the engine hangs" in (await ask(channel, 5, "hang")).ending
+    await assert_all_ends(wire, channel)
