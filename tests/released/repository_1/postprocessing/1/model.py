@@ -1,0 +1,3 @@
+from thinksplit.steps.postprocessing import TritonPythonModel
+
+__all__ = ["TritonPythonModel"]

@@ -1,0 +1,3 @@
+from thinksplit.steps.preprocessing import TritonPythonModel
+
+__all__ = ["TritonPythonModel"]

@@ -1,0 +1,3 @@
+from thinksplit.steps.engine import TritonPythonModel
+
+__all__ = ["TritonPythonModel"]
