@@ -15,8 +15,8 @@ import pytest
 from tests.engines.contract import ENDLESS, FRANCE, GREEDY, SNOW, STORY
 from tests.engines.rigs import open_checkpoint, run, scripted_model, setup_for
 from thinksplit.engines.tensorrt_llm.engine import UNLISTED_LOGPROB, TensorRTLLMEngine
-from thinksplit.errors import ContextLengthError, GenerationError, SetupError
-from thinksplit.protocol.sampling import Guide, Sampling
+from thinksplit.errors import ContextLengthError, GenerationError, RequestError, SetupError
+from thinksplit.protocol.sampling import Guide, Sampling, check_sampling
 
 CPP = {"sampler_type": "TRTLLMSampler"}
 SPECULATIVE = {"speculative_config": {"decoding_type": "MTP", "max_draft_len": 3}}
@@ -106,7 +106,6 @@ def test_a_field_that_cannot_matter_is_neither_refused_nor_named(play, sampling)
         (CPP, {"top_k": 2000}),
         (CPP, {"logprobs": 1}),
         (CPP | {"end_ids": (2, 0)}, {"min_tokens": 1}),
-        ({}, {"logprobs": 21}),
         ({}, {"min_tokens": 3}),
         (SPECULATIVE, {"min_tokens": 3}),
         (SPECULATIVE, {"logit_bias": {5: 1.0}}),
@@ -116,6 +115,11 @@ def test_a_field_that_cannot_matter_is_neither_refused_nor_named(play, sampling)
 def test_other_refusals_name_their_field(play, options, field):
     refusal = play(lambda rig: refusal_of(rig, Sampling(**field)), **options)
     assert refusal.startswith(next(iter(field)))
+
+
+def test_more_alternatives_than_it_lists_never_reach_the_engine():
+    with pytest.raises(RequestError, match=r"^logprobs"):
+        check_sampling({"logprobs": 21})
 
 
 @pytest.mark.parametrize(

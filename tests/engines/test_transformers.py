@@ -76,9 +76,9 @@ def reads(monkeypatch):
     pieces = []
     original = Model.read
 
-    def read(model, context, token_ids):
+    def read(model, prefix, token_ids):
         pieces.append(token_ids)
-        return original(model, context, token_ids)
+        return original(model, prefix, token_ids)
 
     monkeypatch.setattr(Model, "read", read)
     return pieces
@@ -138,7 +138,7 @@ def test_only_so_many_caches_are_kept(play):
     assert play(scenario, kept_caches=2) == [0, 0, 0, 40, 0]
 
 
-def test_a_long_prompt_takes_turns_and_stops_between_pieces(play, reads):
+def test_a_long_prompt_shares_the_thread_and_stops_between_pieces(play, reads):
     async def scenario(rig):
         reads.clear()
         long = asyncio.create_task(rig.run(Generation([5] * 4000, 1)))
@@ -183,10 +183,10 @@ def test_a_seed_repeats_to_the_bit_whatever_else_runs(play):
 def test_one_failure_spares_the_other_streams(play, monkeypatch):
     original = Model.read
 
-    def read(model, context, token_ids):
+    def read(model, prefix, token_ids):
         if token_ids == [13]:
             raise torch.OutOfMemoryError("out of memory")
-        return original(model, context, token_ids)
+        return original(model, prefix, token_ids)
 
     async def scenario(rig):
         prompts = [[13], [10**6], [], PROMPT]

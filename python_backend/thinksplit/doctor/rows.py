@@ -13,7 +13,7 @@ from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.launch.serve import TritonOptions
 from thinksplit.protocol.settings import Settings
 
-Result = Literal["ok", "warn", "FAIL", "n/a"]
+Verdict = Literal["ok", "warn", "FAIL", "n/a"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Start:
 
 
 class Finding(NamedTuple):
-    result: Result
+    result: Verdict
     seen: str
     remedy: str = ""
 

@@ -28,7 +28,7 @@ _LINGER_SECONDS = 10
 _LAST_LINGER_SECONDS = 0.2
 
 
-class Calls:
+class BlsClient:
     def __init__(self, model: str, max_starting: int) -> None:
         try:
             import triton_python_backend_utils

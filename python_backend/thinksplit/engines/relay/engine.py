@@ -16,7 +16,7 @@ from thinksplit.engines.base import EngineSetup, Generation, Output
 from thinksplit.engines.guides import check_guide
 from thinksplit.engines.options import read_options
 from thinksplit.engines.relay import tensors
-from thinksplit.engines.relay.bls import Calls
+from thinksplit.engines.relay.bls import BlsClient
 from thinksplit.engines.tensorrt_llm.executor import MAX_CPP_TOP_K, Tokens, effective, through_first
 from thinksplit.errors import GenerationError, RequestError, SetupError
 from thinksplit.protocol.sampling import Guide, Sampling, TokenLogprobs
@@ -44,7 +44,7 @@ class RelayEngine:
             raise SetupError(f"{setup.model} declares no end token")
         self.context_length = options.context_length
         self._tokens = Tokens.of(setup)
-        self._calls = Calls(options.model, options.max_starting)
+        self._client = BlsClient(options.model, options.max_starting)
         log.warning("the relay engine is experimental: it has not been run on the real backend")
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
@@ -79,7 +79,7 @@ class RelayEngine:
         ending = self._tokens.ending(generation)
         written = 0
         token_ids: list[int] = []
-        calling = self._calls.stream(inputs, tensors.output_names(generation))
+        calling = self._client.stream(inputs, tensors.output_names(generation))
         async with aclosing(calling) as responses:
             async for response in responses:
                 length = response["sequence_length"].item()
@@ -100,7 +100,7 @@ class RelayEngine:
             raise GenerationError(f"the model {self._options.model} ended the request early")
 
     def close(self) -> None:
-        self._calls.close()
+        self._client.close()
 
 
 def _logprobs(response: tensors.Tensors, written: int, count: int) -> list[TokenLogprobs]:

@@ -17,7 +17,7 @@ _MLA_CHUNKING_BEFORE_1_3 = (90, 100, 103, 120)
 _MLA_CHUNKING = (*_MLA_CHUNKING_BEFORE_1_3, 107)
 
 
-class Choice(NamedTuple):
+class OptionChoice(NamedTuple):
     name: str
     """A nested option has a dot in it."""
     value: object
@@ -30,7 +30,9 @@ class Choice(NamedTuple):
         return f"{self.name}: {spelled}, {self.reason}"
 
 
-def choose_options(setup: EngineSetup, release: Version) -> tuple[dict[str, Any], list[Choice]]:
+def choose_options(
+    setup: EngineSetup, release: Version
+) -> tuple[dict[str, Any], list[OptionChoice]]:
     """The operator's options, completed, and the choices that were made for that."""
     options = copy.deepcopy(setup.options)
     config = setup.checkpoint.text_config
@@ -44,35 +46,41 @@ def choose_options(setup: EngineSetup, release: Version) -> tuple[dict[str, Any]
             f"as MLA cannot be prefilled in chunks on this GPU (SM {generation}); "
             "raise max_num_tokens to take longer prompts"
         )
-        wanted.append(Choice("enable_chunked_prefill", False, reason, is_loss=True))
+        wanted.append(OptionChoice("enable_chunked_prefill", False, reason, is_loss=True))
     else:
         reason = "so that a prompt may be longer than max_num_tokens"
-        wanted.append(Choice("enable_chunked_prefill", True, reason))
+        wanted.append(OptionChoice("enable_chunked_prefill", True, reason))
     made = [choice for choice in wanted if _set_unless_given(options, choice)]
     return options, made
 
 
-def _guide_backend(setup: EngineSetup, release: Version) -> Choice:
+def _guide_backend(setup: EngineSetup, release: Version) -> OptionChoice:
     name, checkpoint = "guided_decoding_backend", setup.checkpoint
     loss = "JSON formats and forced calls will be refused"
     if setup.options.get("skip_tokenizer_init"):
-        return Choice(name, None, f"as none starts without a tokenizer; {loss}", is_loss=True)
+        return OptionChoice(name, None, f"as none starts without a tokenizer; {loss}", is_loss=True)
     if "vision_config" in checkpoint.config and is_before_1_3(release):
         reason = f"as with one, a vision-language model does not start before 1.3; {loss}"
-        return Choice(name, None, reason, is_loss=True)
+        return OptionChoice(name, None, reason, is_loss=True)
     if checkpoint.config.get("model_type") == "glm4_moe":
-        return Choice(name, "xgrammar", "as NVIDIA says that llguidance fails with this model")
+        return OptionChoice(
+            name, "xgrammar", "as NVIDIA says that llguidance fails with this model"
+        )
     logits = checkpoint.text_config.get("vocab_size")
     if logits and checkpoint.tokenizer.get_vocab_size() > logits:
-        return Choice(name, "xgrammar", "as llguidance does not start with more tokens than logits")
-    return Choice(name, "llguidance", "as without one, guides are dropped in silence")
+        return OptionChoice(
+            name, "xgrammar", "as llguidance does not start with more tokens than logits"
+        )
+    return OptionChoice(name, "llguidance", "as without one, guides are dropped in silence")
 
 
-def _for_hybrids(release: Version) -> Iterator[Choice]:
-    yield Choice("max_batch_size", HYBRID_BATCH_SIZE, "as a hybrid model keeps state for each slot")
+def _for_hybrids(release: Version) -> Iterator[OptionChoice]:
+    yield OptionChoice(
+        "max_batch_size", HYBRID_BATCH_SIZE, "as a hybrid model keeps state for each slot"
+    )
     if is_before_1_3(release):  # Later releases turn it off by themselves.
         reason = "as a hybrid model does not start with it before 1.3; no prefix will be cached"
-        yield Choice("kv_cache_config.enable_block_reuse", False, reason, is_loss=True)
+        yield OptionChoice("kv_cache_config.enable_block_reuse", False, reason, is_loss=True)
 
 
 def _is_hybrid(config: Mapping[str, Any]) -> bool:
@@ -94,7 +102,7 @@ def _chunks_mla(release: Version, generation: int) -> bool:
     return generation in (_MLA_CHUNKING_BEFORE_1_3 if is_before_1_3(release) else _MLA_CHUNKING)
 
 
-def _set_unless_given(options: dict[str, Any], choice: Choice) -> bool:
+def _set_unless_given(options: dict[str, Any], choice: OptionChoice) -> bool:
     group, _, name = choice.name.rpartition(".")
     if group and options.get(group) is None:
         options[group] = {}

@@ -16,7 +16,7 @@ from packaging.version import Version
 from thinksplit.checkpoint import find_folder, read_config
 from thinksplit.engines.base import EngineSetup
 from thinksplit.engines.tensorrt_llm import mpi
-from thinksplit.engines.tensorrt_llm.choices import Choice, choose_options
+from thinksplit.engines.tensorrt_llm.choices import OptionChoice, choose_options
 from thinksplit.engines.tensorrt_llm.release import (
     check_loadable,
     check_openai,
@@ -42,7 +42,7 @@ class Load:
     context_length: int
     release: Version
     options: dict[str, Any]
-    choices: list[Choice]
+    choices: list[OptionChoice]
 
     @classmethod
     def plan(cls, setup: EngineSetup) -> "Load":

@@ -10,9 +10,7 @@ from thinksplit.engines.guides import schema_of
 from thinksplit.engines.llguidance import grammar_of, source_for_llguidance
 from thinksplit.engines.tensorrt_llm.executor import MAX_CPP_TOP_K, Tokens, effective, seed_for
 from thinksplit.errors import RequestError
-from thinksplit.protocol.sampling import PENALTIES, Guide, Sampling
-
-MAX_ALTERNATIVES = 20
+from thinksplit.protocol.sampling import MAX_ALTERNATIVES, PENALTIES, Guide, Sampling
 
 _PASSED_IF_SET = (*PENALTIES, "min_p", "min_tokens")
 # Before 1.3 the default sampler drops these, and so may the samplers of speculative decoding.
@@ -76,8 +74,6 @@ class Params:
                 return "TRTLLMSampler reports no alternatives"
         elif self.is_before_1_3 and name == "min_tokens":  # It counts the prompt towards them.
             return _IN_OLD_TORCH_SAMPLER
-        if name == "logprobs" and value > MAX_ALTERNATIVES:
-            return f"at most {MAX_ALTERNATIVES} alternatives can be reported"
         return None
 
     def build(self, generation: Generation) -> Any:

@@ -9,13 +9,17 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 
 @dataclass(eq=False)
-class Context:
+class CachedPrefix:
     """The tokens that a model has read, and its cache of them."""
 
     token_ids: list[int] = field(default_factory=list)
     cache: Any = None
     repeatable: int = 0
-    """How many were read in full pieces from the start, and so rounded as in an empty cache."""
+    """How many of the tokens were read in full pieces from the start.
+
+    Floating-point results depend on how tokens are grouped. Only for these tokens does the cache
+    hold, to the last bit, what reading the prompt afresh would give.
+    """
     salt: str | None = None
     """The `cache_salt` of the generations that may reuse it."""
 
@@ -30,45 +34,45 @@ class Context:
             for layer in self.cache.layers
         )
 
-    def cropped(self, length: int) -> "Context":
+    def cropped(self, length: int) -> "CachedPrefix":
         # These layers replace their tensors and never write to them, so both may share them.
         cache = copy.copy(self.cache)
         cache.layers = [copy.copy(layer) for layer in cache.layers]
         cache.crop(length - len(self.token_ids))
-        return Context(self.token_ids[:length], cache, min(self.repeatable, length), self.salt)
+        return CachedPrefix(self.token_ids[:length], cache, min(self.repeatable, length), self.salt)
 
 
-class KeptContexts:
-    """The most recent few."""
+class KeptPrefixes:
+    """The prefixes of the last few generations that ended."""
 
     def __init__(self, capacity: int) -> None:
-        self._contexts: deque[Context] = deque(maxlen=capacity)
+        self._prefixes: deque[CachedPrefix] = deque(maxlen=capacity)
 
-    def keep(self, context: Context) -> None:
-        if context.token_ids:
-            self._contexts.append(context)
+    def keep(self, prefix: CachedPrefix) -> None:
+        if prefix.token_ids:
+            self._prefixes.append(prefix)
 
     def take(
         self, token_ids: list[int], repeatable_piece: int | None = None, salt: str | None = None
-    ) -> Context:
-        """A context with as long a prefix of these tokens as there is, short of the last one.
+    ) -> CachedPrefix:
+        """The longest cached prefix of these tokens, short of the last one. It may be empty.
 
         With `repeatable_piece`, the prefix is whole pieces of that size, to the last bit as they
         would be read again.
         """
 
-        def usable(context: Context) -> int:
-            length = _shared_length(context.token_ids, token_ids[:-1])
+        def usable(prefix: CachedPrefix) -> int:
+            length = _shared_length(prefix.token_ids, token_ids[:-1])
             if repeatable_piece:
-                length = min(length, context.repeatable) // repeatable_piece * repeatable_piece
-            return length if length == len(context.token_ids) or context.can_be_cropped() else 0
+                length = min(length, prefix.repeatable) // repeatable_piece * repeatable_piece
+            return length if length == len(prefix.token_ids) or prefix.can_be_cropped() else 0
 
-        best = max((each for each in self._contexts if each.salt == salt), key=usable, default=None)
+        best = max((each for each in self._prefixes if each.salt == salt), key=usable, default=None)
         if best is None or not (length := usable(best)):
-            return Context(salt=salt)
+            return CachedPrefix(salt=salt)
         if length < len(best.token_ids):
             return best.cropped(length)
-        self._contexts.remove(best)
+        self._prefixes.remove(best)
         return best
 
 

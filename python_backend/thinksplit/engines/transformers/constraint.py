@@ -11,7 +11,7 @@ from thinksplit.engines.llguidance import brief, grammar_of
 from thinksplit.protocol.sampling import Guide
 
 
-class Vocabulary:
+class LogitVocabulary:
     """The tokens that the model can write and the tokenizer can read. Models pad theirs."""
 
     def __init__(self, tokenizer: Tokenizer, logit_count: int, end_ids: tuple[int, ...]) -> None:
@@ -26,7 +26,7 @@ class Vocabulary:
 
 
 class Constraint:
-    def __init__(self, guide: Guide, vocabulary: Vocabulary) -> None:
+    def __init__(self, guide: Guide, vocabulary: LogitVocabulary) -> None:
         self._guide = guide
         self._vocabulary = vocabulary
         self._matcher = LLMatcher(vocabulary.for_grammars, grammar_of(guide), log_level=0)

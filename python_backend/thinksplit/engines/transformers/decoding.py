@@ -1,31 +1,33 @@
-"""The token loop, cut into short turns so that generations can share one thread."""
+"""The token loop, cut into short slices so that generations can share one thread."""
 
 from collections.abc import Generator
 
 import torch
 
 from thinksplit.engines.base import EngineSetup, Generation, Output
-from thinksplit.engines.transformers.caches import Context, KeptContexts
-from thinksplit.engines.transformers.constraint import Constraint, Vocabulary
+from thinksplit.engines.transformers.caches import CachedPrefix, KeptPrefixes
+from thinksplit.engines.transformers.constraint import Constraint, LogitVocabulary
 from thinksplit.engines.transformers.loading import load_model
-from thinksplit.engines.transformers.options import LocalOptions
+from thinksplit.engines.transformers.options import TransformersOptions
 from thinksplit.engines.transformers.sampler import Sampler, logprobs_of
 from thinksplit.errors import GenerationError, RequestError
 from thinksplit.split.scanner import Ending
 
-Turns = Generator[Output | None, None, None]
-"""A turn reads a piece of the prompt and yields None, or writes a token."""
+Slices = Generator[Output | None, None, None]
+"""A slice of time reads a piece of the prompt and yields None, or writes a token."""
 
 
 class Decoder:
     """Built and used on one thread."""
 
-    def __init__(self, setup: EngineSetup, options: LocalOptions) -> None:
+    def __init__(self, setup: EngineSetup, options: TransformersOptions) -> None:
         self._model = model = load_model(setup, options)
-        self._kept = KeptContexts(options.kept_caches if model.prefill_tokens else 0)
-        self.vocabulary = Vocabulary(setup.checkpoint.tokenizer, model.logit_count, setup.end_ids)
+        self._kept = KeptPrefixes(options.kept_caches if model.prefill_tokens else 0)
+        self.vocabulary = LogitVocabulary(
+            setup.checkpoint.tokenizer, model.logit_count, setup.end_ids
+        )
 
-    def turns(self, generation: Generation) -> Turns:
+    def slices(self, generation: Generation) -> Slices:
         token_ids = generation.prompt_ids + generation.continued_ids
         # On a GPU, an id out of range would take the whole process down.
         if not token_ids or not all(each in self._model.input_ids for each in token_ids):
@@ -35,31 +37,33 @@ class Decoder:
         # Logits round differently with how the tokens were grouped, which would change the draws.
         is_seeded = generation.sampling.seed is not None
         piece = self._model.prefill_tokens if is_seeded else None
-        context = self._kept.take(token_ids, piece, generation.sampling.cache_salt)
-        cached_tokens = min(len(context.token_ids), len(generation.prompt_ids))
+        prefix = self._kept.take(token_ids, piece, generation.sampling.cache_salt)
+        cached_tokens = min(len(prefix.token_ids), len(generation.prompt_ids))
         try:
-            logits = yield from self._read(context, token_ids)
-            for output in self._write(context, logits, generation, constraint):
+            logits = yield from self._read(prefix, token_ids)
+            for output in self._write(prefix, logits, generation, constraint):
                 yield output._replace(cached_tokens=cached_tokens)
         except GeneratorExit:
-            pass  # Stopped between turns, the cache is sound. After a failure it may not be.
-        self._kept.keep(context)
+            pass  # Stopped between slices, the cache is sound. After a failure it may not be.
+        self._kept.keep(prefix)
 
-    def _read(self, context: Context, token_ids: list[int]) -> Generator[None, None, torch.Tensor]:
+    def _read(
+        self, prefix: CachedPrefix, token_ids: list[int]
+    ) -> Generator[None, None, torch.Tensor]:
         size = self._model.prefill_tokens or len(token_ids)
         while True:
-            start = len(context.token_ids)
+            start = len(prefix.token_ids)
             piece = token_ids[start : start + size]
-            logits = self._model.read(context, piece)
-            if start == context.repeatable and start % size == 0 and len(piece) == size:
-                context.repeatable += size
-            if len(context.token_ids) == len(token_ids):
+            logits = self._model.read(prefix, piece)
+            if start == prefix.repeatable and start % size == 0 and len(piece) == size:
+                prefix.repeatable += size
+            if len(prefix.token_ids) == len(token_ids):
                 return logits
             yield None
 
     def _write(
         self,
-        context: Context,
+        prefix: CachedPrefix,
         logits: torch.Tensor,
         generation: Generation,
         constraint: Constraint | None,
@@ -87,7 +91,7 @@ class Decoder:
             yield Output([token], finish, logprobs)
             if finish:
                 return
-            logits = self._model.read(context, [token])
+            logits = self._model.read(prefix, [token])
 
 
 def _without_if_possible(allowed: torch.Tensor, token_ids: list[int]) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """A real model on a CPU or any GPU, for trying things out. It does not batch.
 
-All work runs on one worker thread, a short turn at a time. The thread's queue is first come, first
-served, and a generation asks for its next turn only after its last: so streams alternate, and none
+All work runs on one worker thread, a short slice at a time. The thread's queue is first come, first
+served, and a generation asks for its next slice only after its last: so streams alternate, and none
 runs ahead of its consumer.
 """
 
@@ -12,14 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from thinksplit.engines.base import EngineSetup, Generation, Output
 from thinksplit.engines.options import read_options
-from thinksplit.engines.transformers.options import LocalOptions
+from thinksplit.engines.transformers.options import TransformersOptions
 from thinksplit.errors import GenerationError, RequestError, SetupError
 from thinksplit.protocol.sampling import Guide, Sampling
 
 
 class TransformersEngine:
     def __init__(self, setup: EngineSetup) -> None:
-        options = read_options("transformers", LocalOptions, setup.options)
+        options = read_options("transformers", TransformersOptions, setup.options)
         context_length = options.context_length or setup.checkpoint.context_length
         # PyTorch reads this on import. Its threads otherwise spin while they wait for each other,
         # which made tokens seven times slower on a machine with other work.
@@ -58,10 +58,10 @@ class TransformersEngine:
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         loop = asyncio.get_running_loop()
         async with self._places:
-            turns = self._decoder.turns(generation)
+            slices = self._decoder.slices(generation)
             try:
                 while True:
-                    if output := await loop.run_in_executor(self._worker, next, turns):
+                    if output := await loop.run_in_executor(self._worker, next, slices):
                         yield output
                         if output.finish_reason:
                             return
@@ -70,8 +70,8 @@ class TransformersEngine:
             except Exception as error:  # Out of memory, most likely. Other streams may go on.
                 raise GenerationError(f"the model failed: {error}") from error
             finally:
-                # Queued, this follows a turn that is still running, and precedes any next leg.
-                self._worker.submit(turns.close)
+                # Queued, this follows a slice that is still running, and precedes any next leg.
+                self._worker.submit(slices.close)
 
     def close(self) -> None:
         self._worker.shutdown()

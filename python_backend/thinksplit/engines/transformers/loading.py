@@ -16,7 +16,7 @@ from transformers.utils.logging import disable_progress_bar
 from thinksplit.engines.base import EngineSetup
 from thinksplit.engines.transformers import hardware
 from thinksplit.engines.transformers.model import Model
-from thinksplit.engines.transformers.options import LocalOptions
+from thinksplit.engines.transformers.options import TransformersOptions
 from thinksplit.errors import SetupError
 
 log = logging.getLogger("thinksplit")
@@ -24,7 +24,7 @@ log = logging.getLogger("thinksplit")
 PROGRESS_SECONDS = 10.0
 
 
-def load_model(setup: EngineSetup, options: LocalOptions) -> Model:
+def load_model(setup: EngineSetup, options: TransformersOptions) -> Model:
     device = hardware.choose_device(options.device)
     if options.threads:
         torch.set_num_threads(options.threads)
@@ -41,7 +41,7 @@ def load_model(setup: EngineSetup, options: LocalOptions) -> Model:
         raise SetupError(f"transformers cannot load {setup.model}: {cause}") from error
 
 
-def _load(setup: EngineSetup, options: LocalOptions, device: torch.device) -> Model:
+def _load(setup: EngineSetup, options: TransformersOptions, device: torch.device) -> Model:
     folder = Path(setup.model).expanduser()
     source = str(folder) if folder.is_dir() else setup.model
     trust: dict[str, Any] = {"trust_remote_code": setup.trust_remote_code}

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from thinksplit.engines.transformers.caches import Context
+from thinksplit.engines.transformers.caches import CachedPrefix
 from thinksplit.errors import SetupError
 
 log = logging.getLogger("thinksplit")
@@ -22,7 +22,7 @@ class Model:
         # transformers renamed this in the course of version 5.
         self._cache_name = "cache" if "cache" in parameters else "past_key_values"
 
-        trial = Context()
+        trial = CachedPrefix()
         self.logit_count = len(self.read(trial, [0]))
         if trial.cache is None:
             raise SetupError(f"the transformers engine cannot run {type(network).__name__} models")
@@ -30,16 +30,16 @@ class Model:
         """None if a prompt must be read whole, into an empty cache."""
 
     @torch.inference_mode()
-    def read(self, context: Context, token_ids: list[int]) -> torch.Tensor:
-        """Add tokens to the context. Returns the logits of the next one, in float32 on the CPU."""
+    def read(self, prefix: CachedPrefix, token_ids: list[int]) -> torch.Tensor:
+        """Add tokens to the prefix. Returns the logits of the next one, in float32 on the CPU."""
         output = self._network(
             input_ids=torch.tensor([token_ids], device=self._network.device),
             use_cache=True,
-            **{self._cache_name: context.cache},
+            **{self._cache_name: prefix.cache},
             **self._last_only,
         )
-        context.cache = output.get(self._cache_name)
-        context.token_ids += token_ids
+        prefix.cache = output.get(self._cache_name)
+        prefix.token_ids += token_ids
         logits: torch.Tensor = output.logits[0, -1].float().cpu()
         return logits
 
@@ -49,8 +49,8 @@ class Model:
             return True
 
         def logits_after(*pieces: list[int]) -> torch.Tensor:
-            context = Context()
-            return [self.read(context, piece) for piece in pieces][-1]
+            prefix = CachedPrefix()
+            return [self.read(prefix, piece) for piece in pieces][-1]
 
         start = [1, 2, 3, 4, 5, 6]
         whole = logits_after([*start, 7, 8])

@@ -7,7 +7,7 @@ import msgspec
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
-class LocalOptions(msgspec.Struct, frozen=True):
+class TransformersOptions(msgspec.Struct, frozen=True):
     """Whatever is `auto` or None is chosen for the model and the machine."""
 
     device: str = "auto"
@@ -15,8 +15,8 @@ class LocalOptions(msgspec.Struct, frozen=True):
     threads: Positive | None = None
     context_length: Positive | None = None
     max_running: Positive = 8
-    """Generations that take turns, each with a KV cache. Further ones wait."""
+    """Generations that share the thread, each with a KV cache. Further ones wait."""
     kept_caches: Annotated[int, msgspec.Meta(ge=0)] = 4
     """KV caches of ended generations, kept for prompts that begin alike."""
     prefill_tokens: Positive | None = None
-    """How much of a prompt is read in one turn."""
+    """How much of a prompt is read in one slice."""

@@ -42,7 +42,7 @@ class Sampler:
             lowered = torch.where(scores > 0, scores / penalty, scores * penalty)
             scores = torch.where(self._is_in_prompt | (self._times_written > 0), lowered, scores)
         if sampling.presence_penalty or sampling.frequency_penalty:
-            scores -= sampling.presence_penalty * (self._times_written > 0)
+            scores -= torch.where(self._times_written > 0, sampling.presence_penalty, 0.0)
             scores -= sampling.frequency_penalty * self._times_written
         if bias := sampling.logit_bias:
             scores[list(bias)] += torch.tensor(list(bias.values()))
