@@ -12,6 +12,7 @@ from tests.servers import write_replay
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import EngineSetup, Generation, Output
+from thinksplit.engines.guides import unusable
 from thinksplit.engines.replay.engine import ReplayEngine
 from thinksplit.errors import RequestError
 from thinksplit.generation.steering import SteeredTurn, Steering
@@ -195,6 +196,20 @@ def test_a_call_whose_arguments_run_out_of_room_is_not_closed(qwen):
     text, finish_reason, _ = qwen.play("", '{"port": "' + "far " * 200, **FORCED)
     assert text.startswith(CALL) and "</tool_call>" not in text
     assert finish_reason == "length"
+
+
+@pytest.mark.parametrize(
+    ("request_fields", "param"), [({"guide": SCHEMA}, "guide"), (FORCED, "tools")]
+)
+def test_a_refused_schema_is_blamed_on_the_field_that_holds_it(qwen, request_fields, param):
+    class Refusing:
+        def check(self, sampling, guide):
+            if guide:
+                raise unusable(guide, "it is too hard")
+
+    with pytest.raises(RequestError) as refusal:
+        asyncio.run(qwen.turn(Refusing(), **request_fields).check())
+    assert refusal.value.param == param
 
 
 def test_closing_a_turn_closes_its_leg(qwen):

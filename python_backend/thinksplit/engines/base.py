@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from thinksplit.checkpoint import Checkpoint
+from thinksplit.errors import RequestError
 from thinksplit.protocol.sampling import Guide, Sampling, TokenLogprobs
 from thinksplit.split.scanner import Ending
+
+GREEDY_BELOW = 1e-5
+"""A lower temperature counts as 0, since dividing by it would overflow."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,12 @@ class Engine(Protocol):
 
     context_length: int
     """The most tokens that prompt and output may have together."""
+    applies: frozenset[str]
+    """The fields of `Sampling` that this engine has code for.
+
+    They are written out by name, so that a new field is refused until the engine takes it up.
+    `check` may still refuse a value, and `ignored` may still name a field for one configuration.
+    """
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         """Raise a `RequestError` that names whatever this engine cannot serve or enforce."""
@@ -76,3 +86,26 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Release the model. Live generations have been closed by then."""
+
+
+def check_fields(engine: Engine, sampling: Sampling) -> dict[str, str]:
+    """Refuse any field that the engine would drop in silence, and return those that it ignores."""
+    ignored = engine.ignored(sampling)
+    moot = moot_fields(sampling)
+    for name in sampling.in_use():
+        if name not in engine.applies and name not in ignored and name not in moot:
+            engine.check(sampling, None)  # The engine's own refusal gives a better reason.
+            raise RequestError(f"{name} is not supported by this engine", param=name)
+    return ignored
+
+
+def is_greedy(sampling: Sampling) -> bool:
+    return sampling.temperature < GREEDY_BELOW or sampling.top_p == 0 or sampling.top_k == 1
+
+
+def moot_fields(sampling: Sampling) -> set[str]:
+    """The fields that cannot change the output, given the others."""
+    moot = {"min_p", "seed"} if is_greedy(sampling) else set()
+    if sampling.ignore_eos:
+        moot.add("min_tokens")
+    return moot

@@ -26,7 +26,7 @@ _LITERALS = ("const", "enum", "default", "examples")
 
 
 def unusable(guide: Guide, reason: object) -> RequestError:
-    return RequestError(f"the {guide.kind} guide cannot be used: {reason}")
+    return RequestError(f"the {guide.kind} guide cannot be used: {reason}", param="guide")
 
 
 def check_guide(guide: Guide) -> None:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from thinksplit.encoding import PromptEncoder
-from thinksplit.engines.base import Engine, EngineSetup, Generation, Output
+from thinksplit.engines.base import Engine, EngineSetup, Generation, Output, check_fields
 from thinksplit.errors import ContextLengthError, RequestError
 from thinksplit.generation.steering import SteeredTurn, Steering
 from thinksplit.protocol.messages import RequestContext
@@ -76,7 +76,7 @@ class Planner:
 
     def _ignored_fields(self, sampling: Sampling) -> list[str]:
         """Many clients always send a seed or a penalty, so refusing one would lock them out."""
-        ignored = self._engine.ignored(sampling)
+        ignored = check_fields(self._engine, sampling)
         for name, reason in ignored.items():
             if self._refuses_ignored_fields:
                 raise RequestError(f"{name}: {reason}", param=name)

@@ -38,6 +38,22 @@ class RelayOptions(msgspec.Struct, frozen=True):
 
 
 class RelayEngine:
+    applies = frozenset(
+        {
+            "temperature",
+            "top_p",
+            "top_k",
+            "repetition_penalty",
+            "presence_penalty",
+            "frequency_penalty",
+            "seed",
+            "logit_bias",
+            "min_tokens",
+            "ignore_eos",
+            "logprobs",
+        }
+    )
+
     def __init__(self, setup: EngineSetup) -> None:
         self._options = options = read_options("relay", RelayOptions, setup.options)
         if not setup.end_ids:
@@ -50,16 +66,20 @@ class RelayEngine:
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         sampling = effective(sampling)
         if sampling.cache_salt:
-            raise RequestError("cache_salt: the tensorrtllm backend cannot divide its prefix cache")
+            message = "cache_salt: the tensorrtllm backend cannot divide its prefix cache"
+            raise RequestError(message, param="cache_salt")
         if sampling.top_k > MAX_CPP_TOP_K:
-            raise RequestError(f"top_k: the tensorrtllm backend takes at most {MAX_CPP_TOP_K}")
+            message = f"top_k: the tensorrtllm backend takes at most {MAX_CPP_TOP_K}"
+            raise RequestError(message, param="top_k")
         if sampling.logprobs:
-            raise RequestError("logprobs: the tensorrtllm backend reports no alternatives")
+            message = "logprobs: the tensorrtllm backend reports no alternatives"
+            raise RequestError(message, param="logprobs")
         self._tokens.check(sampling)
         if guide and not self._options.guides:
             raise RequestError(
                 f"a {guide.kind} guide needs a guided_decoding_backend in the model "
-                f"{self._options.model}, and the engine option guides: true"
+                f"{self._options.model}, and the engine option guides: true",
+                param="guide",
             )
         if guide:
             check_guide(guide)

@@ -55,6 +55,9 @@ class _Clock:
 
 
 class ReplayEngine:
+    # It honours a salt by having no cache to share.
+    applies = frozenset({"min_tokens", "ignore_eos", "cache_salt"})
+
     def __init__(self, setup: EngineSetup, splitter: Splitter | None = None) -> None:
         options = read_options("replay", _Options, setup.options)
         length = options.context_length or setup.checkpoint.context_length
@@ -74,7 +77,7 @@ class ReplayEngine:
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         for name in sampling.in_use():
             if name in ("logprobs", "logit_bias"):
-                raise RequestError(f"{name} is not supported by the replay engine")
+                raise RequestError(f"{name} is not supported by the replay engine", param=name)
         if guide:
             self._resumer.check(guide)
 

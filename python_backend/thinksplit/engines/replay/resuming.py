@@ -29,7 +29,8 @@ class Resumer:
 
     def check(self, guide: Guide) -> None:
         if guide.kind not in ("json_object", "json_schema"):
-            raise RequestError(f"the replay engine cannot enforce a guide of kind {guide.kind}")
+            message = f"the replay engine cannot enforce a guide of kind {guide.kind}"
+            raise RequestError(message, param="guide")
         check_guide(guide)
         try:
             jsonschema.Draft202012Validator.check_schema(json.loads(schema_of(guide)))
@@ -110,6 +111,7 @@ def _validate(value: object, guide: Guide) -> None:
     except jsonschema.ValidationError as error:
         raise RequestError(f"the recording does not fit the schema: {error.message}") from None
     except (Unresolvable, RecursionError) as error:
-        raise RequestError(f"a $ref does not resolve inside its schema: {error}") from None
+        message = f"a $ref does not resolve inside its schema: {error}"
+        raise RequestError(message, param="guide") from None
     except Exception as error:  # A `$ref` can lead to a part that was never checked as a schema.
         raise unusable(guide, error) from None

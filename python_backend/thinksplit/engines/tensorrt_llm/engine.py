@@ -25,6 +25,24 @@ _NO_ROOM = re.compile(r"\W?default_max_tokens\W? \(-?\d+\) must be greater than 
 
 
 class TensorRTLLMEngine:
+    applies = frozenset(
+        {
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "repetition_penalty",
+            "presence_penalty",
+            "frequency_penalty",
+            "seed",
+            "logit_bias",
+            "min_tokens",
+            "ignore_eos",
+            "logprobs",
+            "cache_salt",
+        }
+    )
+
     def __init__(self, setup: EngineSetup) -> None:
         load = Load.plan(setup)
         self._llm = load.run()

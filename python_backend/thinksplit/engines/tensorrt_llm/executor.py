@@ -8,27 +8,21 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from thinksplit.engines.base import EngineSetup, Generation
+from thinksplit.engines.base import EngineSetup, Generation, is_greedy, moot_fields
 from thinksplit.errors import RequestError
-from thinksplit.protocol.sampling import Sampling
+from thinksplit.protocol.sampling import NEUTRAL, Sampling
 
 # The C++ sampler lowers a larger value in silence.
 MAX_CPP_TOP_K = 1024
 
-_GREEDY_BELOW = 1e-5
-
 
 def effective(sampling: Sampling) -> Sampling:
     """Without the settings that cannot change the output, so that none is refused in vain."""
-    neutral = Sampling()
-    fields = msgspec.structs.asdict(sampling)
-    moot = {name for name, value in fields.items() if value == getattr(neutral, name)}
-    if sampling.ignore_eos:
-        moot.add("min_tokens")
-    if sampling.temperature < _GREEDY_BELOW or sampling.top_p == 0 or sampling.top_k == 1:
-        fields["top_k"] = 1  # The one spelling of greedy that every sampler takes.
-        moot = moot - {"top_k"} | {"temperature", "top_p", "min_p", "seed"}
-    return Sampling(**{name: value for name, value in fields.items() if name not in moot})
+    changes = {name: getattr(NEUTRAL, name) for name in moot_fields(sampling)}
+    if is_greedy(sampling):
+        # This is the one spelling of greedy that every sampler takes.
+        changes |= {"top_k": 1, "temperature": NEUTRAL.temperature, "top_p": NEUTRAL.top_p}
+    return msgspec.structs.replace(sampling, **changes)
 
 
 def seed_for(generation: Generation) -> int:
@@ -54,13 +48,18 @@ class Tokens:
     def check(self, sampling: Sampling) -> None:
         if sampling.min_tokens and len(self.end_ids) > 1:
             raise RequestError(
-                "min_tokens: the model has several end tokens, and TensorRT-LLM holds back only one"
+                "min_tokens: the model has several end tokens, "
+                "and TensorRT-LLM holds back only one",
+                param="min_tokens",
             )
         for token in sampling.logit_bias:
             if self.count is None:
-                raise RequestError("logit_bias needs the vocab_size of the model's config.json")
+                message = "logit_bias needs the vocab_size of the model's config.json"
+                raise RequestError(message, param="logit_bias")
             if not 0 <= token < self.count:
-                raise RequestError(f"logit_bias: the model has no token {token}")
+                raise RequestError(
+                    f"logit_bias: the model has no token {token}", param="logit_bias"
+                )
 
     def ending(self, generation: Generation) -> tuple[int, ...]:
         """The tokens that end this generation. Only an end token can end a guided one."""

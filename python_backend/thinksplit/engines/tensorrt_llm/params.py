@@ -39,10 +39,11 @@ class Params:
         sampling = self._applied(sampling)
         for name in sampling.in_use():
             if reason := self._objection(name, getattr(sampling, name)):
-                raise RequestError(f"{name}: {reason}")
+                raise RequestError(f"{name}: {reason}", param=name)
         self.tokens.check(sampling)
         if guide and not self.guide_backend:
-            raise RequestError(f"a {guide.kind} guide needs the option guided_decoding_backend")
+            message = f"a {guide.kind} guide needs the option guided_decoding_backend"
+            raise RequestError(message, param="guide")
         if guide:
             # For xgrammar too, which passes over the keywords that it cannot enforce.
             grammar_of(guide)

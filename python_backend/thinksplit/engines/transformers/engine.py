@@ -18,6 +18,24 @@ from thinksplit.protocol.sampling import Guide, Sampling
 
 
 class TransformersEngine:
+    applies = frozenset(
+        {
+            "temperature",
+            "top_p",
+            "top_k",
+            "min_p",
+            "repetition_penalty",
+            "presence_penalty",
+            "frequency_penalty",
+            "seed",
+            "logit_bias",
+            "min_tokens",
+            "ignore_eos",
+            "logprobs",
+            "cache_salt",
+        }
+    )
+
     def __init__(self, setup: EngineSetup) -> None:
         options = read_options("transformers", TransformersOptions, setup.options)
         context_length = options.context_length or setup.checkpoint.context_length
@@ -45,7 +63,9 @@ class TransformersEngine:
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         for token in sampling.logit_bias:
             if not 0 <= token < self._decoder.vocabulary.size:
-                raise RequestError(f"logit_bias: the model has no token {token}")
+                raise RequestError(
+                    f"logit_bias: the model has no token {token}", param="logit_bias"
+                )
         if guide:
             self._grammar_of(guide)
 

@@ -5,10 +5,8 @@ import random
 
 import torch
 
-from thinksplit.engines.base import Generation
+from thinksplit.engines.base import GREEDY_BELOW, Generation
 from thinksplit.protocol.sampling import Sampling, TokenLogprobs
-
-_GREEDY_BELOW = 1e-5
 
 
 class Sampler:
@@ -27,7 +25,7 @@ class Sampler:
     def choose(self, logits: torch.Tensor, allowed: torch.Tensor) -> int:
         # Extreme settings must not leave an allowed token level with the forbidden ones.
         scores = self._adjusted(logits).nan_to_num().masked_fill(~allowed, -math.inf)
-        if self._sampling.temperature < _GREEDY_BELOW:
+        if self._sampling.temperature < GREEDY_BELOW:
             token = int(scores.argmax())
         else:
             token = self._draw(*_candidates(scores, self._sampling))
