@@ -218,3 +218,25 @@ async def test_streams_end_with_the_reason_when_the_engine_step_gives_up():
     wire, channel = connect(stall_timeout=2)
     assert "the engine hangs" in (await ask(channel, 5, "hang")).ending
     await assert_all_ends(wire, channel)
+
+
+@pytest.mark.parametrize("refuses_requests", [True, False])
+@on_virtual_clock
+async def test_streams_fail_if_triton_drops_their_chunks_without_a_word(refuses_requests):
+    wire, channel = connect(stall_timeout=5)
+    asking = asyncio.create_task(ask(channel, 5000, "hang"))
+    await sleep(1)
+    wire.drops_chunks, wire.refuses_requests = True, refuses_requests
+    assert (await asyncio.wait_for(asking, 15)).ending == "Triton has stopped answering"
+    await sleep(0.1)
+    assert channel.is_over
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@on_virtual_clock
+async def test_live_streams_finish_although_triton_takes_no_more_requests(stream):
+    wire, channel = connect()
+    asking = asyncio.create_task(ask(channel, 1250, stream=stream))
+    await sleep(1)
+    wire.refuses_requests = True
+    assert (await asking).text == WORD * 1250

@@ -8,9 +8,13 @@ import pytest
 
 from tests.serving.rig import STEP, Request, context, encode, start_scheduler
 from tests.serving.virtual_clock import on_virtual_clock
-from thinksplit.generation.scheduler import IDLE_LEASE_SECONDS
+from thinksplit.generation.channel import (
+    IDLE_LEASE_SECONDS,
+    PRIVATE_LEASE_SECONDS,
+    SHARED_LEASE_SECONDS,
+)
 from thinksplit.protocol.errors import STOPPED, Failure
-from thinksplit.protocol.messages import LEASE_SECONDS, Report, StreamId
+from thinksplit.protocol.messages import Report, StreamId
 
 
 def share(scheduler, number, tokens, order="go", **options):
@@ -90,7 +94,7 @@ async def test_a_cancelled_caller_loses_its_stream_but_a_waiting_one_does_not():
     cancelled, waiting = call(scheduler, 5000), call(scheduler, 5, "hang")
     await sleep(1)
     cancelled.was_cancelled = True
-    await sleep(LEASE_SECONDS - 1)
+    await sleep(PRIVATE_LEASE_SECONDS - 1)
     assert engine.running == 2
     await sleep(3)
     assert engine.running == 1 and cancelled.outcome().kind == "stopped"
@@ -104,11 +108,11 @@ async def test_a_shared_channel_lives_only_while_its_frontend_renews_it():
     scheduler, engine = start_scheduler()
     request = open_channel(scheduler)
     share(scheduler, 0, 5000)
-    for _ in range(30):
+    for _ in range(40):
         await sleep(1)
         scheduler.take_report(Report(renewed=["c"]))
     assert engine.running == 1
-    await sleep(LEASE_SECONDS + 1)
+    await sleep(SHARED_LEASE_SECONDS + 1)
     assert engine.running == 0 and request.has_ended and request.chunks[-1].is_last
 
 

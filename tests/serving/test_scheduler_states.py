@@ -9,8 +9,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from tests.serving.rig import Request, context, encode, model, start_scheduler
 from tests.serving.virtual_clock import VirtualLoop
+from thinksplit.generation.channel import SHARED_LEASE_SECONDS
 from thinksplit.protocol.errors import Failure
-from thinksplit.protocol.messages import LEASE_SECONDS, Refusal, Report, StreamId
+from thinksplit.protocol.messages import Refusal, Report, StreamId
 
 FRONTENDS = st.sampled_from([0, 1])
 ORDERS = st.sampled_from(["go", "go", "fail", "hang", "refuse"])
@@ -130,7 +131,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     def teardown(self):
         try:
-            self.wait(2 * LEASE_SECONDS)
+            self.wait(SHARED_LEASE_SECONDS + 10)
             self.nothing_follows_a_streams_end()
             assert self.engine.running == 0
             assert all(request.has_ended for request in self.requests)

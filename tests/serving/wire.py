@@ -29,13 +29,15 @@ class Wire(Triton):
         self.states = ChannelStates(model()[1], self.records.append)
         self.requests = []
         """Those that stay open: the channels' and the presences."""
-        self.is_unloading = False
+        self.is_unloading = self.refuses_requests = self.drops_chunks = False
         self.submit_seconds = 0.001
         self.lost_chunk = self.lost_update = None
         self.first_request_delay = 0
         self._loop = asyncio.get_running_loop()
 
     async def infer(self, inference):
+        if self.refuses_requests:
+            raise UnavailableError("Triton: Server not ready")
         if "report" in inference.inputs:
             await self._control(msgspec.msgpack.decode(inference.inputs["report"], type=Control))
         elif self.is_unloading:
@@ -74,6 +76,8 @@ class Wire(Triton):
         responses = asyncio.Queue()
 
         def postprocess(chunk):
+            if self.drops_chunks:
+                return
             update = None
             if chunk.index != self.lost_chunk:
                 update = self.states.state_for(chunk, self._loop.time()).take([chunk])

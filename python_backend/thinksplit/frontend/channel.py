@@ -32,6 +32,7 @@ log = logging.getLogger("thinksplit")
 UPDATES_PER_REQUEST = 250
 """Triton keeps every response until its request ends, so a new request takes over this often."""
 _REST_PER_STREAM_SECONDS = 2e-6
+_MAX_SILENT_BEATS = 5
 
 Receiver = Callable[[Update], None]
 
@@ -58,6 +59,9 @@ class Channel:
         self._next_index = 0
         self._readers = 0
         self._read_error: Exception | None = None
+        self._is_in_doubt = False
+        """The engine step has closed the channel, or did not take the last report."""
+        self._silent_beats = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
@@ -67,6 +71,7 @@ class Channel:
         channel._start(channel._deliver_until_closed())
         channel._start(channel._report_until_closed())
         channel._start(channel._stay_present())
+        asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, channel._beat)
         return channel
 
     @property
@@ -141,6 +146,7 @@ class Channel:
                 update = _decode(data)
                 self._arrived[update.index] = update
                 self._has_arrivals.set()
+                self._silent_beats = 0
                 count += 1
                 if count % UPDATES_PER_REQUEST == 0 and self._readers == 1:
                     self._start_reader()
@@ -217,17 +223,20 @@ class Channel:
             self.close()
 
     def _beat(self) -> None:
-        """An open channel keeps Triton from unloading the model, so an idle one is closed."""
+        """Renews the lease, or closes an idle channel, which would keep a model from unloading."""
         if self._receivers or self._has_had_streams:
             self._has_had_streams = False
             self._has_news_to_report.set()
         else:
             self.close()
-        if self.is_open:
+        # After SIGTERM, Triton 2.51 drops a live channel's chunks and never ends its request.
+        self._silent_beats = self._silent_beats + 1 if self._is_in_doubt else 0
+        if self._silent_beats > _MAX_SILENT_BEATS:
+            self.fail(UnavailableError("Triton has stopped answering"))
+        if not self.is_over:
             asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
 
     async def _report_until_closed(self) -> None:
-        asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
         report = Report()
         while not report.closed:
             await self._has_news_to_report.wait()
@@ -245,6 +254,9 @@ class Channel:
             except EXPECTED_ERRORS as error:
                 log.debug("the engine step did not take a report: %s", error)
                 self._cancelled |= stopping & self._receivers.keys()
+                self._is_in_doubt = True
+            else:
+                self._is_in_doubt = bool(report.closed)
 
 
 def _ignore(_: Update) -> None:

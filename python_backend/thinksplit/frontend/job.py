@@ -1,6 +1,7 @@
 """The seam between the APIs and Triton: what any API asks for, and how it writes the answer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import msgspec
@@ -22,6 +23,8 @@ class Job:
     split: Given
     sampling: Given
     stream: bool
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """The API's own name for a sampling field, which an error's `param` must have."""
 
     def __post_init__(self) -> None:
         choices = len(self.prompts) * self.choices_per_prompt

@@ -88,8 +88,9 @@ class Run:
                 del self._unfinished[choice]
                 if not self._unfinished:
                     self._end()
-        if update.failure:
-            self.abort(update.failure.exception())
+        if failure := update.failure:
+            param = failure.param and self._job.spellings.get(failure.param, failure.param)
+            self.abort(msgspec.structs.replace(failure, param=param).exception())
 
     def _admit(self, choice: int, update: Update) -> None:
         self._unadmitted.discard(choice)

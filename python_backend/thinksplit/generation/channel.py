@@ -18,6 +18,13 @@ from thinksplit.protocol.sampling import TokenLogprobs
 
 log = logging.getLogger("thinksplit")
 
+PRIVATE_LEASE_SECONDS = 10.0
+"""A channel whose lease has not been renewed for this long has lost its reader."""
+SHARED_LEASE_SECONDS = 30.0
+"""Newer Tritons take no report after SIGTERM, and give live streams this long to finish."""
+IDLE_LEASE_SECONDS = 3.0
+"""The lease of a channel without streams is short, as an open channel keeps Triton from ending."""
+
 _STEP_SECONDS = 0.02
 """News that can wait does so for about one step of an engine, and then rides with its tokens."""
 _WAIT_PER_STREAM_SECONDS = 0.0001
@@ -41,6 +48,7 @@ class OpenRequest(Protocol):
 
 class Channel(ABC):
     is_shared: bool
+    _lease_seconds: float
 
     def __init__(self, key: str, pacer: Pacer) -> None:
         self.key = key
@@ -64,6 +72,11 @@ class Channel(ABC):
     @property
     @abstractmethod
     def is_lease_running(self) -> bool: ...
+
+    @property
+    def has_lapsed(self) -> bool:
+        lease = self._lease_seconds + self._pacer.lag if self.live else IDLE_LEASE_SECONDS
+        return self.unrenewed_seconds > lease
 
     def renew(self) -> None:
         self.unrenewed_seconds = 0.0
@@ -167,6 +180,7 @@ class PrivateChannel(Channel):
     """For one stream, whose caller gets the answers on its own request."""
 
     is_shared = False
+    _lease_seconds = PRIVATE_LEASE_SECONDS
 
     def __init__(self, key: str, pacer: Pacer, sender: ChunkSender) -> None:
         super().__init__(key, pacer)
@@ -199,6 +213,7 @@ class SharedChannel(Channel):
 
     is_shared = True
     is_lease_running = True
+    _lease_seconds = SHARED_LEASE_SECONDS
 
     def __init__(self, key: str, pacer: Pacer) -> None:
         super().__init__(key, pacer)

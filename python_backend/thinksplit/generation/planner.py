@@ -93,7 +93,7 @@ def _model_defaults(engine: Engine, generation_config: dict[str, Any]) -> Given:
         try:
             candidate = defaults | check_sampling({name: generation_config.get(name)})
             engine.check(Sampling(**candidate), None)
-            reason = engine.ignored(Sampling(**candidate)).get(name)
+            reason = check_fields(engine, Sampling(**candidate)).get(name)
         except RequestError as error:
             reason = str(error)
         if reason:

@@ -25,7 +25,6 @@ from thinksplit.generation.planner import Planner
 from thinksplit.protocol.errors import EXPECTED_ERRORS, STOPPED, Failure
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
-    LEASE_SECONDS,
     End,
     Refusal,
     Report,
@@ -37,9 +36,6 @@ from thinksplit.protocol.settings import Settings
 from thinksplit.split.scanner import Ending
 
 log = logging.getLogger("thinksplit")
-
-IDLE_LEASE_SECONDS = 3.0
-"""The lease of a channel without streams is short, as an open channel keeps Triton from ending."""
 
 _TICK_SECONDS = HEARTBEAT_SECONDS / 2
 _EARLY_STOP_SECONDS = 600.0
@@ -236,8 +232,7 @@ class Scheduler:
         for channel in list(self._channels.values()):
             if channel.is_lease_running:
                 channel.unrenewed_seconds += _TICK_SECONDS
-            lease = LEASE_SECONDS + self._pacer.lag if channel.live else IDLE_LEASE_SECONDS
-            if channel.is_closing or channel.unrenewed_seconds > lease:
+            if channel.is_closing or channel.has_lapsed:
                 self._close(channel, StoppedError("the stream's client is gone"))
             elif channel.live:
                 channel.keep_alive()

@@ -20,8 +20,6 @@ from thinksplit.split.scanner import Ending
 
 HEARTBEAT_SECONDS = 1.0
 """A channel with live streams gets a chunk about this often, and its reader renews its lease."""
-LEASE_SECONDS = 10.0
-"""A channel whose lease has not been renewed for this long has lost its reader."""
 TOLERATED_LAG_SECONDS = 0.1
 """When chunks wait longer for postprocessing, the engine step sends fewer."""
 

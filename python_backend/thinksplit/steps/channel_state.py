@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from thinksplit.protocol.errors import Failure
 from thinksplit.protocol.messages import (
+    HEARTBEAT_SECONDS,
     TOLERATED_LAG_SECONDS,
     ChannelUpdate,
     Chunk,
@@ -44,6 +45,7 @@ class ChannelState:
         self._on_end = on_end
         self._next_chunk = 0
         self._next_update = 0
+        self._updated_at = 0.0
         self._failures: dict[int, Failure] = {}
         """Of streams that could not be started."""
 
@@ -66,9 +68,13 @@ class ChannelState:
             for number in chunk.tokens:
                 if (state := streams.get(number)) and (update := state.news()):
                     updates[number] = update
-        if not updates and not is_last:
+        # A frontend takes a long silence for a broken channel, so heartbeats are passed on to it.
+        sent_at = chunks[-1].sent_at
+        is_heartbeat = chunks[-1].is_shared and sent_at - self._updated_at >= HEARTBEAT_SECONDS
+        if not (updates or is_last or is_heartbeat):
             return None
         self._next_update += 1
+        self._updated_at = sent_at
         return ChannelUpdate(self._next_update - 1, updates, list(ends), is_last)
 
     def abandon(self) -> None:

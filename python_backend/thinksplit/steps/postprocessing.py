@@ -41,6 +41,7 @@ class TritonPythonModel:
         self._channels = ChannelStates(splitter, self._metrics.record)
         self._lock = threading.Lock()
         self._is_closing = False
+        self._reaches_engine = True
         self._report_now = threading.Event()
         self._reporter = threading.Thread(target=self._keep_reporting, name="reporter", daemon=True)
         self._reporter.start()
@@ -120,8 +121,11 @@ class TritonPythonModel:
         try:
             closed = backend.send_report(self._engine_step, report)
         except UnavailableError as error:
-            log.warning("%s", error)
+            if self._reaches_engine:  # While Triton stops, every report fails.
+                log.warning("%s", error)
+            self._reaches_engine = False
             return
+        self._reaches_engine = True
         with self._lock:
             self._channels.reap(closed, time.monotonic())
 

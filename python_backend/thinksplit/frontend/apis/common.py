@@ -66,6 +66,7 @@ class ApiRequest(Fields):
         "structured_outputs": "use response_format",
     }
     """Fields that would change the answer. Ignoring them like unknown ones would mislead."""
+    spellings: ClassVar[dict[str, str]] = {"guide": "response_format"}
 
     model: str = ""
     stream: bool = False
@@ -154,7 +155,7 @@ class ConversationRequest(ApiRequest):
             )
         prompt = self._render(template, settings, messages, tools or None, rendering)
         sampling = self.sampling_with(thinking_token_budget=self._budget(), **sampling)
-        return Job([prompt], choices, split, sampling, self.stream)
+        return Job([prompt], choices, split, sampling, self.stream, self.spellings)
 
     def _render(
         self,

@@ -57,9 +57,8 @@ class CompletionRequest(ApiRequest):
             guide=self.response_format.guide(),
             thinking_token_budget=-1,
         )
-        return Job(
-            [Prompt(text, []) for text in self.prompts], self.n, split, sampling, self.stream
-        )
+        prompts = [Prompt(text, []) for text in self.prompts]
+        return Job(prompts, self.n, split, sampling, self.stream, self.spellings)
 
     def writer(self, model: str, settings: FrontendSettings) -> "CompletionWriter":
         return CompletionWriter(self, model)

@@ -87,6 +87,7 @@ class ResponsesRequest(ConversationRequest):
         "background": "nothing is stored, so wait for the response or stream it",
         "prompt": "there are no stored prompts, so send instructions",
     }
+    spellings: ClassVar[dict[str, str]] = {"guide": "text.format", "logprobs": "top_logprobs"}
 
     input: str | Annotated[Many[Item], Field(min_length=1), at_most(_MAX_ITEMS, "items")]
     instructions: str | None = None
