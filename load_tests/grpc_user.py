@@ -24,8 +24,8 @@ from load_tests.target import script, target
 from load_tests.traffic import Ask, Json, asks
 from thinksplit.chat import ChatTemplate, Thinking
 from thinksplit.frontend.triton_client import KEY_HEADER
-from thinksplit.protocol.messages import Description
 from thinksplit.protocol.errors import STOPPED
+from thinksplit.protocol.messages import Description
 
 # Otherwise one user that waits for gRPC would block all the others.
 init_gevent()

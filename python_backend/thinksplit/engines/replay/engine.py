@@ -36,6 +36,10 @@ class _Clock:
         self._rate = rate
         self._waiting: list[asyncio.Future[None]] = []
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._waiting)
+
     def step(self) -> int:
         return int(time.monotonic() * self._rate)
 
@@ -102,6 +106,8 @@ class ReplayEngine:
             token_ids, ending = token_ids[:limit], "length"
 
         played, due, loop = 0, 1, asyncio.get_running_loop()
+        if self._clock and self._clock.is_running:  # A request joins a batch at its next step.
+            await self._clock.next_step(loop)
         started = self._clock.step() if self._clock else 0
         while due < len(token_ids):
             if due > played:
