@@ -1,6 +1,7 @@
 """Ports, child processes and the terminal."""
 
 import ctypes
+import gc
 import logging
 import pickle
 import signal
@@ -79,3 +80,10 @@ def log_to_terminal(level: str = "info") -> None:
     log.handlers = [handler]
     log.setLevel("DEBUG" if level == "trace" else level.upper())
     log.propagate = False
+
+
+def calm_garbage_collector() -> None:
+    """For a process that has loaded and now streams: a full collection stalls every stream."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)

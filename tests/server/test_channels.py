@@ -60,6 +60,21 @@ def test_a_refusal_names_its_param_from_whichever_step(server):
         assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
+def test_a_bad_request_spares_the_others_of_its_batch(server):
+    call = {
+        "id": "a",
+        "type": "function",
+        "function": {"name": "f", "arguments": r'{"a": "\ud800"}'},
+    }
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
+    too_large = [{"type": "function", "function": {"name": "f", "parameters": {"const": 2**70}}}]
+    requests = [{}, {"tools": too_large}, {"messages": history}, {"logit_bias": {2**70: 1}}] * 16
+    with ThreadPoolExecutor(32) as pool:
+        responses = list(pool.map(lambda fields: post(server, **fields), requests))
+    assert [response.status_code for response in responses] == [200, 400, 200, 400] * 16
+    assert "logit_bias" in responses[3].text
+
+
 def test_triton_ends_cleanly_after_a_killed_frontend_and_with_an_open_channel(tmp_path):
     (template := tmp_path / "template.jinja").write_text(assets.template("qwen3"))
     model, lines = assets.small_qwen3_vocabulary(), recordings.qwen3("<think>\n")

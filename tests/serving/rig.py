@@ -11,7 +11,7 @@ from thinksplit.engines.base import EngineSetup, Output
 from thinksplit.errors import GenerationError, RequestError
 from thinksplit.generation.planner import Planner
 from thinksplit.generation.scheduler import Scheduler
-from thinksplit.protocol.messages import Chunk, RequestContext, SplitContext
+from thinksplit.protocol.messages import Batch, Chunk, RequestContext, SplitContext
 from thinksplit.protocol.sampling import TokenLogprobs
 from thinksplit.protocol.settings import Settings
 from thinksplit.splitter import Splitter
@@ -83,11 +83,16 @@ def start_scheduler(**settings):
     return Scheduler(planner, Settings(tokenizer="model", **settings)), engine
 
 
-def context(tokens, stream=None, *, is_streamed=True, cancel_key=""):
+def context(tokens, *, is_streamed=True, **fields):
     split = SplitContext(request_id="id", received_at=0, is_streamed=is_streamed)
-    return RequestContext(
-        split=split, sampling={"max_tokens": tokens}, stream=stream, cancel_key=cancel_key
-    )
+    return RequestContext(split=split, sampling={"max_tokens": tokens}, **fields)
+
+
+def submit_batch(scheduler, channel, contexts, prompt):
+    prompt_ids = encode(prompt)
+    for each in contexts.values():
+        each.split.input_tokens = len(prompt_ids)
+    scheduler.submit_batch(Batch(channel, contexts), prompt_ids * len(contexts))
 
 
 class Request:

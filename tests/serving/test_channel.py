@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from tests.server.chatting import sse_data
-from tests.serving.rig import WORD
+from tests.serving.rig import WORD, encode
 from tests.serving.virtual_clock import on_virtual_clock
 from tests.serving.wire import Wire
 from thinksplit.errors import RequestError, UnavailableError
@@ -240,3 +240,42 @@ async def test_live_streams_finish_although_triton_takes_no_more_requests(stream
     await sleep(1)
     wire.refuses_requests = True
     assert (await asking).text == WORD * 1250
+
+
+@on_virtual_clock
+async def test_waiting_requests_share_a_batch_but_not_large_or_abandoned_ones():
+    wire, channel = connect()
+    wire.submit_seconds, large = 1, "long " * 2000
+    first = asyncio.create_task(ask(channel, 1, "first"))
+    await sleep(0.1)
+    one, left, _, three = await gather(
+        ask(channel, 1, "one"),
+        ask(channel, 2, "left", client={"stays": 0.1}),
+        ask(channel, 2, large),
+        ask(channel, 3, "three of them"),
+        return_exceptions=True,
+    )
+    assert wire.batches == [["first"], [large], ["one", "three of them"]]
+    assert [each.text for each in (await first, one, three)] == [WORD, WORD, WORD * 3]
+    assert left.status == 499 and wire.engine.generations[-1].prompt_ids == encode("three of them")
+    await assert_all_ends(wire, channel)
+
+
+@on_virtual_clock
+async def test_choices_are_submitted_once_and_differ_in_their_seeds():
+    wire, channel = connect()
+    await ask(channel, 1, n=3, seed=-2)
+    assert wire.batches == [["go"]]
+    assert [each.sampling.seed for each in wire.engine.generations] == [2**64 - 2, 2**64 - 1, 0]
+
+
+@on_virtual_clock
+async def test_updates_that_waited_leave_as_one_chunk_with_all_that_they_held():
+    wire, channel = connect()
+    wire.reading_pause = 1
+    whole, failed = await gather(ask(channel, 9, logprobs=0, seed=1), ask(channel, 9, "fail"))
+    (choice,) = whole.choices
+    assert (choice["text"], choice["logprobs"]["token_logprobs"]) == (WORD * 9, [-0.5] * 9)
+    assert whole.headers[IGNORED_FIELDS_HEADER.encode()] == b"seed"
+    assert (failed.text, failed.ending) == (WORD * 2, "the engine fails")
+    await assert_all_ends(wire, channel)

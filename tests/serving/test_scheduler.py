@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from tests.serving.rig import STEP, Request, context, encode, start_scheduler
+from tests.serving.rig import STEP, Request, context, encode, start_scheduler, submit_batch
 from tests.serving.virtual_clock import on_virtual_clock
 from thinksplit.generation.channel import (
     IDLE_LEASE_SECONDS,
@@ -14,11 +14,11 @@ from thinksplit.generation.channel import (
     SHARED_LEASE_SECONDS,
 )
 from thinksplit.protocol.errors import STOPPED, Failure
-from thinksplit.protocol.messages import Report, StreamId
+from thinksplit.protocol.messages import Report
 
 
 def share(scheduler, number, tokens, order="go", **options):
-    scheduler.submit(context(tokens, StreamId("c", number), **options), encode(order), None)
+    submit_batch(scheduler, "c", {number: context(tokens, **options)}, order)
 
 
 def open_channel(scheduler):

@@ -7,11 +7,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from tests.serving.rig import Request, context, encode, model, start_scheduler
+from tests.serving.rig import Request, context, encode, model, start_scheduler, submit_batch
 from tests.serving.virtual_clock import VirtualLoop
 from thinksplit.generation.channel import SHARED_LEASE_SECONDS
 from thinksplit.protocol.errors import Failure
-from thinksplit.protocol.messages import Refusal, Report, StreamId
+from thinksplit.protocol.messages import Batch, Report, StreamId
 
 FRONTENDS = st.sampled_from([0, 1])
 ORDERS = st.sampled_from(["go", "go", "fail", "hang", "refuse"])
@@ -37,9 +37,9 @@ class Frontend:
         request = self._machine.new_request(self.chunks.append)
         self._machine.do(self._machine.scheduler.send_through, self.key, request)
 
-    def new_stream(self):
-        self.submitted += 1
-        return StreamId(self.key, self.submitted - 1)
+    def new_streams(self, count):
+        self.submitted += count
+        return self.submitted - count
 
 
 class SchedulerMachine(RuleBasedStateMachine):
@@ -67,15 +67,23 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.current[which] = Frontend(self)
         return self.current[which]
 
-    @rule(which=FRONTENDS, order=ORDERS, tokens=TOKENS, is_streamed=st.booleans())
-    def submit(self, which, order, tokens, is_streamed):
-        request = context(tokens, self.frontend(which).new_stream(), is_streamed=is_streamed)
-        self.do(self.scheduler.submit, request, encode(order), None)
+    @rule(
+        which=FRONTENDS, order=ORDERS, tokens=TOKENS, is_streamed=st.booleans(), n=st.integers(1, 3)
+    )
+    def submit(self, which, order, tokens, is_streamed, n):
+        frontend, request = (
+            self.frontend(which),
+            context(tokens, is_streamed=is_streamed, choices=n),
+        )
+        self.do(
+            submit_batch, self.scheduler, frontend.key, {frontend.new_streams(n): request}, order
+        )
 
     @rule(which=FRONTENDS)
     def refuse_in_preprocessing(self, which):
-        refusal = Refusal(self.frontend(which).new_stream(), Failure("invalid_request", "no"))
-        self.do(self.scheduler.refuse, refusal)
+        frontend = self.frontend(which)
+        refusals = {frontend.new_streams(1): Failure("invalid_request", "no")}
+        self.do(self.scheduler.submit_batch, Batch(frontend.key, refusals=refusals), [])
 
     @rule(order=ORDERS, tokens=TOKENS, is_streamed=st.booleans(), key=KEYS)
     def call_without_a_channel(self, order, tokens, is_streamed, key):

@@ -1,7 +1,6 @@
 """Joins a frontend's channel to the real scheduler and the real splitting, in Triton's place."""
 
 import asyncio
-import json
 
 import msgspec
 
@@ -9,15 +8,17 @@ from tests.serving.rig import Request, encode, model, start_scheduler
 from thinksplit.errors import UnavailableError
 from thinksplit.frontend.triton_client import Triton
 from thinksplit.protocol.messages import (
+    Batch,
     Control,
     Presence,
     ReadChannel,
     RequestContext,
     SplitContext,
+    Submission,
 )
 from thinksplit.protocol.options import merge_split
-from thinksplit.protocol.sampling import check_sampling
 from thinksplit.steps.channel_state import ChannelStates
+from thinksplit.steps.inputs import Inputs
 
 
 class Wire(Triton):
@@ -25,14 +26,14 @@ class Wire(Triton):
 
     def __init__(self, **settings):
         self.scheduler, self.engine = start_scheduler(**settings)
-        self.records = []
+        self.records, self.batches = [], []
         self.states = ChannelStates(model()[1], self.records.append)
         self.requests = []
         """Those that stay open: the channels' and the presences."""
         self.is_unloading = self.refuses_requests = self.drops_chunks = False
         self.submit_seconds = 0.001
         self.lost_chunk = self.lost_update = None
-        self.first_request_delay = 0
+        self.first_request_delay = self.reading_pause = 0
         self._loop = asyncio.get_running_loop()
 
     async def infer(self, inference):
@@ -59,18 +60,26 @@ class Wire(Triton):
             self.scheduler.take_report(control)
 
     def _submit(self, inference):
-        inputs, submit = inference.inputs, inference.command
-        split = SplitContext(
-            request_id=inference.request_id,
-            received_at=0,
-            is_streamed=submit.is_streamed,
-            options=merge_split(json.loads(inputs.get("split_config", "{}")), [submit.defaults]),
-        )
-        sampling = check_sampling(json.loads(inputs.get("sampling_config", "{}")))
-        context = RequestContext(
-            split=split, sampling=sampling, defaults=[submit.defaults], stream=submit.stream
-        )
-        self.scheduler.submit(context, encode(inputs["text_input"]), None)
+        batch, all_ids = Batch(inference.command.channel), []
+        submissions = msgspec.json.decode(inference.inputs["text_input"], type=list[Submission])
+        self.batches.append([each.text_input for each in submissions])
+        for each in submissions:
+            inputs = Inputs.of(each)
+            all_ids += (prompt_ids := encode(each.text_input))
+            split = SplitContext(
+                request_id=each.request_id,
+                received_at=0,
+                is_streamed=each.is_streamed,
+                input_tokens=len(prompt_ids),
+                options=merge_split(inputs.split(), [each.defaults]),
+            )
+            batch.contexts[each.first_number] = RequestContext(
+                split=split,
+                sampling=inputs.sampling(),
+                defaults=[each.defaults],
+                choices=each.choices,
+            )
+        self.scheduler.submit_batch(batch, all_ids)
 
     async def _read(self, channel):
         responses = asyncio.Queue()
@@ -91,6 +100,8 @@ class Wire(Triton):
         delay, self.first_request_delay = self.first_request_delay, 0
         self.requests.append(request := Request(postprocess))
         self.scheduler.send_through(channel, request)
+        await asyncio.sleep(self.reading_pause)
         while data := await responses.get():
-            await asyncio.sleep(delay)
+            if delay:
+                await asyncio.sleep(delay)
             yield data

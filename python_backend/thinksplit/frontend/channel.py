@@ -6,33 +6,36 @@ is ever cancelled while Triton is well, because Triton may then never release it
 """
 
 import asyncio
-import itertools
 import logging
 import uuid
-from collections.abc import Callable, Coroutine, Mapping
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
+from functools import reduce
 from typing import Any
 
 import msgspec
 
 from thinksplit.errors import GenerationError, UnavailableError
-from thinksplit.frontend.triton_client import Inference, InputValue, Triton
+from thinksplit.frontend.triton_client import Triton
 from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
     ChannelUpdate,
     Report,
     StreamId,
-    Submit,
+    Submission,
     Update,
 )
-from thinksplit.protocol.options import Defaults
+from thinksplit.protocol.openai_shapes import merge
 
 log = logging.getLogger("thinksplit")
 
 UPDATES_PER_REQUEST = 250
 """Triton keeps every response until its request ends, so a new request takes over this often."""
 _REST_PER_STREAM_SECONDS = 2e-6
+_MAX_RESTS = 8
 _MAX_SILENT_BEATS = 5
+_MAX_BATCH = 64
 
 Receiver = Callable[[Update], None]
 
@@ -47,7 +50,9 @@ class Channel:
         self._ensemble = ensemble
         self._engine_step = engine_step
         self._key = uuid.uuid4().hex
-        self._numbers = itertools.count()
+        self._next_number = 0
+        self._unsent: deque[Submission] = deque()
+        self._is_sending = False
         self._receivers: dict[int, Receiver] = {}
         self._unadmitted: set[int] = set()
         self._cancelled: set[int] = set()
@@ -78,24 +83,24 @@ class Channel:
     def is_over(self) -> bool:
         return not self._tasks
 
-    def submit(
-        self,
-        inputs: Mapping[str, InputValue],
-        receiver: Receiver,
-        *,
-        request_id: str,
-        is_streamed: bool,
-        defaults: Defaults,
-    ) -> int:
-        """Returns the stream's number. Its last update holds `Finish` or a failure."""
-        number = next(self._numbers)
-        self._receivers[number] = receiver
-        self._unadmitted.add(number)
+    def submit(self, submission: Submission, receivers: Sequence[Receiver]) -> range:
+        """Returns the numbers of the choices' streams, each of which has one of the receivers.
+
+        A stream's last update holds `Finish` or a failure.
+        """
+        submission.first_number = self._next_number
+        self._next_number += submission.choices
+        self._receivers.update(zip(submission.numbers, receivers, strict=True))
+        self._unadmitted.update(submission.numbers)
         self._has_had_streams = True
-        command = Submit(StreamId(self._key, number), is_streamed, defaults)
-        inference = Inference(self._ensemble, inputs, "events", command, request_id)
-        self._start(self._submit(number, inference))
-        return number
+        if submission.is_large:
+            self._start(self._send([submission]))
+        else:
+            self._unsent.append(submission)
+            if not self._is_sending:
+                self._is_sending = True
+                self._start(self._send_batches())
+        return submission.numbers
 
     def cancel(self, number: int) -> None:
         """Stops a stream, whose receiver hears no more of it."""
@@ -127,13 +132,33 @@ class Channel:
             log.error("a channel has failed", exc_info=error)
             self.fail(GenerationError(f"the channel has failed: {error!r}"))
 
-    async def _submit(self, number: int, inference: Inference) -> None:
+    async def _send_batches(self) -> None:
+        """Submissions that come while a batch is on its way share the next one."""
+        while self._unsent:
+            count = min(len(self._unsent), _MAX_BATCH)
+            await self._send([self._unsent.popleft() for _ in range(count)])
+        self._is_sending = False
+
+    async def _send(self, submissions: list[Submission]) -> None:
+        wanted = []
+        for submission in submissions:
+            if self._cancelled.issuperset(submission.numbers) or not self.is_open:
+                self._refuse(submission, UnavailableError("the channel has closed"))
+            else:
+                wanted.append(submission)
         try:
-            await self._triton.submit(inference)
-        except EXPECTED_ERRORS as error:
-            if number in self._unadmitted:
-                self._fail_stream(number, error)
-                self._drop(number)
+            if wanted:
+                await self._triton.submit(self._ensemble, self._key, wanted)
+        except Exception as error:
+            if not isinstance(error, EXPECTED_ERRORS):
+                log.exception("a batch could not be submitted")
+            for submission in wanted:
+                self._refuse(submission, error)
+
+    def _refuse(self, submission: Submission, error: Exception) -> None:
+        for number in self._unadmitted.intersection(submission.numbers):
+            self._fail_stream(number, error)
+            self._drop(number)
 
     def _start_reader(self) -> None:
         self._readers += 1
@@ -167,20 +192,31 @@ class Channel:
         while True:
             await self._has_arrivals.wait()
             self._has_arrivals.clear()
-            count = 0
+            due = []
             while update := self._arrived.pop(self._next_index, None):
                 self._next_index += 1
-                self._deliver(update)
-                count += len(update.updates)
-                if update.is_last:
+                due.append(update)
+            news = reduce(_joined, due) if due else None
+            if news:
+                self._deliver(news)
+                if news.is_last:
                     return UnavailableError("the engine step has closed the channel")
             # An update may wait for an earlier one only while an earlier request is being read.
             if not self._readers or (self._arrived and self._readers == 1):
                 return self._read_error or GenerationError("Triton has lost part of the stream")
-            # Writing to the sockets is the slowest part. A rest lets the reader catch up, and the
-            # event loop then joins all that is due to one socket in one write.
-            await asyncio.sleep(0)
-            await asyncio.sleep(count * _REST_PER_STREAM_SECONDS)
+            await self._rest(len(news.updates) * _REST_PER_STREAM_SECONDS if news else 0)
+
+    async def _rest(self, seconds: float) -> None:
+        """Writing to the sockets is the slowest part, and the reader falls behind meanwhile.
+
+        Once it has caught up, all that is due to one socket can leave in one write.
+        """
+        await asyncio.sleep(0)  # A timer counts from the start of the event loop's turn.
+        for _ in range(_MAX_RESTS):
+            waiting = len(self._arrived)
+            await asyncio.sleep(seconds)
+            if len(self._arrived) == waiting:
+                return
 
     def _deliver(self, news: ChannelUpdate) -> None:
         receivers = self._receivers
@@ -257,6 +293,17 @@ class Channel:
                 self._is_in_doubt = True
             else:
                 self._is_in_doubt = bool(report.closed)
+
+
+def _joined(earlier: ChannelUpdate, later: ChannelUpdate) -> ChannelUpdate:
+    updates = earlier.updates
+    for number, update in later.updates.items():
+        if before := updates.get(number):
+            update.events = merge(before.events + update.events)
+            update.logprobs = before.logprobs + update.logprobs
+            update.ignored_fields += before.ignored_fields
+        updates[number] = update
+    return ChannelUpdate(later.index, updates, earlier.ended + later.ended, later.is_last)
 
 
 def _ignore(_: Update) -> None:

@@ -8,8 +8,7 @@ import msgspec
 
 from thinksplit.frontend.channel import Channel
 from thinksplit.frontend.job import Job
-from thinksplit.frontend.triton_client import InputValue
-from thinksplit.protocol.messages import Update
+from thinksplit.protocol.messages import Submission, Update
 from thinksplit.protocol.options import Defaults
 from thinksplit.split.events import Finish
 
@@ -39,15 +38,13 @@ class Run:
 
     def start(self, on_end: Callable[["Run"], None]) -> None:
         self._on_end = on_end
-        for choice, inputs in enumerate(_ensemble_inputs(self._job)):
-            self._unadmitted.add(choice)
-            self._unfinished[choice] = self._channel.submit(
-                inputs,
-                partial(self._receive, choice),
-                request_id=self._job_id,
-                is_streamed=self._job.stream,
-                defaults=self._defaults,
-            )
+        count = self._job.choices_per_prompt
+        for index, submission in enumerate(self._submissions()):
+            choices = range(index * count, (index + 1) * count)
+            receivers = [partial(self._receive, choice) for choice in choices]
+            self._unadmitted.update(choices)
+            numbers = self._channel.submit(submission, receivers)
+            self._unfinished.update(zip(choices, numbers, strict=True))
 
     async def admitted(self) -> None:
         """Waits until all choices are admitted. Raises if the run has ended before that."""
@@ -104,19 +101,18 @@ class Run:
         if self._on_end:
             self._on_end(self)
 
-
-def _ensemble_inputs(job: Job) -> Iterator[dict[str, InputValue]]:
-    """Each tensor costs time on its way, so an empty one is left out."""
-    split_config = msgspec.json.encode(job.split).decode()
-    for prompt in job.prompts:
-        for offset in range(job.choices_per_prompt):
-            inputs: dict[str, InputValue] = {"text_input": prompt.text}
-            if job.split:
-                inputs["split_config"] = split_config
-            if sampling := job.sampling:
-                if "seed" in sampling:
-                    sampling = sampling | {"seed": sampling["seed"] + offset}
-                inputs["sampling_config"] = msgspec.json.encode(sampling).decode()
-            if prompt.literal_spans:
-                inputs["literal_spans"] = list(prompt.literal_spans)
-            yield inputs
+    def _submissions(self) -> Iterator[Submission]:
+        job = self._job
+        split_config = msgspec.json.encode(job.split).decode()
+        sampling_config = msgspec.json.encode(job.sampling).decode()
+        for prompt in job.prompts:
+            yield Submission(
+                choices=job.choices_per_prompt,
+                request_id=self._job_id,
+                is_streamed=job.stream,
+                text_input=prompt.text,
+                literal_spans=list(prompt.literal_spans),
+                split_config=split_config,
+                sampling_config=sampling_config,
+                defaults=self._defaults,
+            )

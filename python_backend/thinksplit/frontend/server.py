@@ -18,12 +18,14 @@ from thinksplit.errors import UnavailableError
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.body_stream import HttpProtocol
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.system import bind, log_to_terminal, start_python
+from thinksplit.system import bind, calm_garbage_collector, log_to_terminal, start_python
 
 log = logging.getLogger("thinksplit")
 
 _UNREAD_MILLISECONDS = 120_000
 """The kernel drops a client that has taken no byte for this long."""
+
+_ACCEPTS_PER_TURN = 24
 
 _STOP_NOW = signal.SIGUSR1
 """Ctrl-C for a worker. Unlike SIGINT, it ends one that is still starting without a traceback."""
@@ -93,6 +95,7 @@ async def _serve(
         loop.add_signal_handler(number, drain, _STOP_NOW)
 
     await frontend.models.refresh()
+    calm_garbage_collector()
     watcher = asyncio.create_task(frontend.models.watch())
     config = uvicorn.Config(
         frontend.app(),
@@ -105,7 +108,7 @@ async def _serve(
         timeout_graceful_shutdown=3,
     )
     server = _Uvicorn(config)
-    serving = asyncio.create_task(server.serve([_listen(settings)]))
+    serving = asyncio.create_task(server.serve(_listen(settings)))
 
     failure = None
     while not failure and time.monotonic() < deadline and not serving.done():
@@ -125,9 +128,10 @@ async def _serve(
         raise UnavailableError(failure)
 
 
-def _listen(settings: FrontendSettings) -> socket.socket:
+def _listen(settings: FrontendSettings) -> list[socket.socket]:
     # With a socket for each worker, the kernel spreads connections evenly.
     listener = bind(settings.host, settings.port, "--openai-port", shared=settings.workers > 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
-    return listener
+    # The event loop accepts one connection for each descriptor and turn, and busy turns are long.
+    return [listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))]

@@ -22,14 +22,16 @@ from thinksplit.protocol.messages import (
     Presence,
     ReadChannel,
     Report,
+    Submission,
+    Submit,
 )
 from thinksplit.protocol.tensors import STEPS
 
 KEY_HEADER = "api-key"
 """Triton looks for it behind the prefix `triton-grpc-protocol-` in gRPC, and as it is in HTTP."""
 
-InputValue = str | bytes | bool | list[tuple[int, int]]
-"""Text, a packed message, a flag, or `literal_spans`."""
+InputValue = str | bytes | bool
+"""Text, a packed message, or a flag."""
 
 _CALL_SECONDS = 15
 _NO_PROMPT = {"text_input": ""}
@@ -52,7 +54,6 @@ class Inference:
     inputs: Mapping[str, InputValue]
     output: str
     command: Command | None = None
-    request_id: str = ""
     timeout: float | None = None
 
     def parameters(self) -> dict[str, str]:
@@ -98,9 +99,11 @@ class Triton(Protocol):
     def read_channel(self, ensemble: str, channel: str) -> AsyncGenerator[bytes, None]:
         return self.infer(Inference(ensemble, _NO_PROMPT, "events", ReadChannel(channel)))
 
-    async def submit(self, inference: Inference) -> None:
-        """Returns once the engine step has the request. All else comes through the channel."""
-        await self._ask(inference)
+    async def submit(self, ensemble: str, channel: str, submissions: list[Submission]) -> None:
+        """Returns once the engine step has them. All else comes through the channel."""
+        inputs = {"text_input": msgspec.json.encode(submissions).decode()}
+        command = Submit(channel, is_large=any(each.is_large for each in submissions))
+        await self._ask(Inference(ensemble, inputs, "events", command))
 
     async def report(self, engine_step: str, report: Report) -> None:
         inputs = {"report": msgspec.msgpack.encode(report)}
@@ -149,7 +152,7 @@ class TritonClient(Triton):
         )
 
     async def infer(self, inference: Inference) -> AsyncGenerator[bytes, None]:
-        request = service_pb2.ModelInferRequest(model_name=inference.model, id=inference.request_id)
+        request = service_pb2.ModelInferRequest(model_name=inference.model)
         request.outputs.add(name=inference.output)
         for name, text in inference.parameters().items():
             request.parameters[name].string_param = text
@@ -214,7 +217,5 @@ def _tensor(value: InputValue) -> tuple[str, list[int], bytes]:
         return "UINT8", [1, len(value)], value
     if isinstance(value, bool):
         return "BOOL", [1, 1], bytes([value])
-    if isinstance(value, str):
-        data = value.encode()
-        return "BYTES", [1, 1], struct.pack("<I", len(data)) + data
-    return "INT32", [1, len(value), 2], b"".join(struct.pack("<ii", *span) for span in value)
+    data = value.encode()
+    return "BYTES", [1, 1], struct.pack("<I", len(data)) + data

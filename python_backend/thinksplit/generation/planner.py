@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
+import msgspec
+
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Engine, EngineSetup, Generation, Output, check_fields
 from thinksplit.errors import ContextLengthError, RequestError
@@ -37,7 +39,7 @@ class Planner:
         of_model = _model_defaults(engine, setup.checkpoint.generation_config)
         self._defaults = Defaults(sampling=of_model | {"max_tokens": default_max_tokens})
 
-    async def plan(self, context: RequestContext, prompt_ids: list[int]) -> Plan:
+    async def plan(self, context: RequestContext, prompt_ids: list[int], choice: int = 0) -> Plan:
         context_length = self._engine.context_length
         room = context_length - len(prompt_ids)
         if room < 1:
@@ -47,6 +49,8 @@ class Planner:
             )
         config = merge_sampling(context.sampling, [*context.defaults, self._defaults])
         sampling = config.for_engine()
+        if choice and sampling.seed is not None:  # Otherwise all choices would be alike.
+            sampling = msgspec.structs.replace(sampling, seed=(sampling.seed + choice) % 2**64)
         if (token_id := max(sampling.logit_bias, default=0)) >= self._vocabulary_size:
             message = f"logit_bias names the token {token_id}, which does not exist"
             raise RequestError(message, param="logit_bias")

@@ -25,8 +25,8 @@ from thinksplit.generation.planner import Planner
 from thinksplit.protocol.errors import EXPECTED_ERRORS, STOPPED, Failure
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
+    Batch,
     End,
-    Refusal,
     Report,
     RequestContext,
     Start,
@@ -47,6 +47,7 @@ class _LiveStream:
     id: StreamId
     channel: Channel
     cancel_key: str
+    choice: int
     task: asyncio.Task[None] | None = None
     cached_tokens: int = 0
 
@@ -67,25 +68,19 @@ class Scheduler:
         self._ticker = asyncio.create_task(self._keep_ticking())
 
     def submit(self, context: RequestContext, prompt_ids: list[int], sender: ChunkSender) -> None:
-        """`sender` answers the request if it names no shared channel."""
-        channel: Channel
-        if stream_id := context.stream:
-            channel = self._shared(stream_id.channel)
-        else:
-            stream_id = StreamId(uuid.uuid4().hex, 0)
-            channel = PrivateChannel(stream_id.channel, self._pacer, sender)
-            self._channels[channel.key] = channel
-        if stream_id in self._streams:
-            log.error("a frontend has submitted the same stream twice")
-        elif error := self._objection(context):
-            channel.end(stream_id.number, End(Failure.of(error)))
-        else:
-            stream = self._streams[stream_id] = _LiveStream(stream_id, channel, context.cancel_key)
-            channel.live.add(stream_id.number)
-            stream.task = asyncio.create_task(self._run(stream, context, prompt_ids))
+        """For a caller without a channel, who gets a private one."""
+        channel = PrivateChannel(uuid.uuid4().hex, self._pacer, sender)
+        self._channels[channel.key] = channel
+        self._admit(channel, 0, context, prompt_ids)
 
-    def refuse(self, refusal: Refusal) -> None:
-        self._shared(refusal.stream.channel).end(refusal.stream.number, End(refusal.failure))
+    def submit_batch(self, batch: Batch, all_prompt_ids: list[int]) -> None:
+        channel, start = self._shared(batch.channel), 0
+        for number, failure in batch.refusals.items():
+            channel.end(number, End(failure))
+        for first_number, context in batch.contexts.items():
+            prompt_ids = all_prompt_ids[start : start + context.split.input_tokens]
+            start += len(prompt_ids)
+            self._admit(channel, first_number, context, prompt_ids)
 
     def send_through(self, channel: str, sender: ChunkSender) -> None:
         self._shared(channel).send_through(sender)
@@ -129,7 +124,7 @@ class Scheduler:
     def _shared(self, key: str) -> SharedChannel:
         """A frontend's requests can overtake each other, so whichever comes first opens it."""
         channel = self._channels.get(key)
-        if channel and (channel.is_closing or not isinstance(channel, SharedChannel)):
+        if channel and (channel.is_over or not isinstance(channel, SharedChannel)):
             self._close(channel, StoppedError("the stream's channel has closed"))
             channel = None
         if not isinstance(channel, SharedChannel):
@@ -137,9 +132,26 @@ class Scheduler:
         channel.renew()
         return channel
 
-    def _objection(self, context: RequestContext) -> Exception | None:
+    def _admit(
+        self, channel: Channel, first_number: int, context: RequestContext, prompt_ids: list[int]
+    ) -> None:
+        for choice in range(context.choices):
+            stream_id = StreamId(channel.key, first_number + choice)
+            if stream_id in self._streams:
+                log.error("a frontend has submitted the same stream twice")
+            elif error := self._objection(channel, context):
+                channel.end(stream_id.number, End(Failure.of(error)))
+            else:
+                stream = _LiveStream(stream_id, channel, context.cancel_key, choice)
+                self._streams[stream_id] = stream
+                channel.live.add(stream_id.number)
+                stream.task = asyncio.create_task(self._run(stream, context, prompt_ids))
+
+    def _objection(self, channel: Channel, context: RequestContext) -> Exception | None:
         if self.failure:
             return UnavailableError(self.failure)
+        if channel.is_closing:
+            return UnavailableError("the stream's channel has closed")
         if self._early_stops.pop(context.cancel_key, None):
             return StoppedError(STOPPED)
         if len(self._streams) >= (limit := self._settings.max_live_requests):
@@ -154,7 +166,7 @@ class Scheduler:
         is_awaited = context.split.is_streamed or bool(context.split.options.stop)
         is_first = True
         try:
-            outputs, ignored_fields = await self._planner.plan(context, prompt_ids)
+            outputs, ignored_fields = await self._planner.plan(context, prompt_ids, stream.choice)
             channel.start(number, Start(context.split, ignored_fields))
             async with aclosing(outputs):
                 async for token_ids, ending, logprobs, cached_tokens in outputs:

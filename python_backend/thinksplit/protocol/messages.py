@@ -23,6 +23,9 @@ HEARTBEAT_SECONDS = 1.0
 TOLERATED_LAG_SECONDS = 0.1
 """When chunks wait longer for postprocessing, the engine step sends fewer."""
 
+LARGE_REQUEST_SIZE = 8192
+"""A request with more characters travels alone and is tokenized aside, to hold no other up."""
+
 COMMAND_PARAMETER = "thinksplit"
 """The request parameter that holds a `Command` as JSON.
 
@@ -38,12 +41,35 @@ class StreamId(Struct, frozen=True, array_like=True):
 # From a frontend to preprocessing.
 
 
-class Submit(Struct, tag=True, omit_defaults=True):
-    """Generate for this request's tensors, and answer on a shared channel."""
+class Submission(Struct, kw_only=True, omit_defaults=True):
+    """One prompt of a frontend's request, with what other callers send as tensors."""
 
-    stream: StreamId
+    first_number: int = 0
+    choices: int = 1
+    """Each choice is a stream, and their numbers follow each other."""
+    request_id: str
     is_streamed: bool
+    text_input: str
+    literal_spans: list[tuple[int, int]] = []
+    split_config: str = ""
+    sampling_config: str = ""
     defaults: Defaults = Defaults()
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first_number, self.first_number + self.choices)
+
+    @property
+    def is_large(self) -> bool:
+        size = len(self.text_input) + len(self.split_config) + len(self.sampling_config)
+        return size > LARGE_REQUEST_SIZE
+
+
+class Submit(Struct, tag=True):
+    """`text_input` is a JSON list of submissions, to be answered on this shared channel."""
+
+    channel: str
+    is_large: bool
 
 
 class ReadChannel(Struct, tag=True):
@@ -100,19 +126,20 @@ class RequestContext(Struct, kw_only=True, omit_defaults=True, tag=True):
     sampling: Given = {}
     defaults: list[Defaults] = []
     """The frontend's and the repository's, which the engine step completes with the model's."""
-    stream: StreamId | None = None
-    """None gets a private channel."""
+    choices: int = 1
     cancel_key: str = ""
 
 
-class Refusal(Struct, tag=True):
-    """Preprocessing's refusal of a `Submit`, on its way to the channel."""
+class Batch(Struct, tag=True):
+    """What became of a `Submit`. The tensor `input_ids` has its prompts, one after the other."""
 
-    stream: StreamId
-    failure: Failure
+    channel: str
+    contexts: dict[int, RequestContext] = {}
+    """Each by the number of its first choice's stream."""
+    refusals: dict[int, Failure] = {}
 
 
-ForEngine = RequestContext | Refusal | ReadChannel | Health | Description
+ForEngine = RequestContext | Batch | ReadChannel | Health | Description
 
 
 # From the engine step to postprocessing, in the tensor `chunk`.

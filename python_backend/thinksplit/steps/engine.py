@@ -19,6 +19,7 @@ from thinksplit.errors import RequestError, SetupError, UnavailableError
 from thinksplit.generation.planner import Planner
 from thinksplit.generation.scheduler import Scheduler
 from thinksplit.protocol.messages import (
+    Batch,
     Chunk,
     Control,
     Description,
@@ -26,7 +27,6 @@ from thinksplit.protocol.messages import (
     Health,
     Presence,
     ReadChannel,
-    Refusal,
     Report,
     RequestContext,
 )
@@ -34,6 +34,7 @@ from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
 from thinksplit.steps.inputs import Inputs
+from thinksplit.system import calm_garbage_collector
 
 _EXIT_SECONDS = 3
 
@@ -104,6 +105,7 @@ class TritonPythonModel:
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
         self._scheduler = Scheduler(planner, settings)
+        calm_garbage_collector()
 
     async def _close(self) -> None:
         await self._scheduler.close()
@@ -139,11 +141,9 @@ class TritonPythonModel:
         match message:
             case RequestContext():
                 scheduler.submit(message, prompt_ids, _TritonRequest(sender))
-                if message.stream:  # All that there is to say goes through the channel.
-                    backend.respond(sender, {})
-            case Refusal():
-                scheduler.refuse(message)
-                backend.respond(sender, {})
+            case Batch():
+                scheduler.submit_batch(message, prompt_ids)
+                backend.respond(sender, {})  # All that there is to say goes through the channel.
             case ReadChannel():
                 scheduler.send_through(message.channel, _TritonRequest(sender))
             case Health() | Description():

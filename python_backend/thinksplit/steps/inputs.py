@@ -7,6 +7,7 @@ import numpy as np
 
 from thinksplit.errors import RequestError
 from thinksplit.protocol.json_input import MAX_CONFIG_BYTES, parse_json_object
+from thinksplit.protocol.messages import Submission
 from thinksplit.protocol.sampling import Given, SamplingConfig, check_sampling
 from thinksplit.protocol.tensors import ENSEMBLE_INPUTS
 
@@ -32,6 +33,15 @@ _HARMLESS: dict[str, tuple[object, ...]] = {
 class Inputs:
     def __init__(self, arrays: Mapping[str, np.ndarray[Any, Any]]) -> None:
         self._arrays = arrays
+
+    @classmethod
+    def of(cls, submission: Submission) -> "Inputs":
+        """The tensors that a caller without a channel would have sent."""
+        names = ("text_input", "split_config", "sampling_config")
+        arrays = {name: np.array([getattr(submission, name).encode()], object) for name in names}
+        arrays["literal_spans"] = np.array(submission.literal_spans, np.int32)
+        arrays["stream"] = np.array([submission.is_streamed])
+        return cls(arrays)
 
     def values(self, name: str) -> list[Any]:
         return self._arrays[name].ravel().tolist() if name in self._arrays else []

@@ -24,6 +24,7 @@ from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender, log
 from thinksplit.steps.channel_state import ChannelState, ChannelStates
 from thinksplit.steps.metrics import Metrics
+from thinksplit.system import calm_garbage_collector
 
 _REPORT_SECONDS = 0.25
 
@@ -45,6 +46,7 @@ class TritonPythonModel:
         self._report_now = threading.Event()
         self._reporter = threading.Thread(target=self._keep_reporting, name="reporter", daemon=True)
         self._reporter.start()
+        calm_garbage_collector()
 
     def execute(self, requests: list[Request]) -> None:
         by_channel: dict[str, list[tuple[Sender, Chunk]]] = {}

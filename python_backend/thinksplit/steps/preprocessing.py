@@ -3,8 +3,9 @@
 import os
 import time
 import uuid
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -14,37 +15,30 @@ from thinksplit.encoding import PromptEncoder
 from thinksplit.errors import ContextLengthError, RequestError
 from thinksplit.protocol.messages import (
     COMMAND_PARAMETER,
+    LARGE_REQUEST_SIZE,
+    Batch,
     Command,
     Description,
     Health,
     ReadChannel,
-    Refusal,
     RequestContext,
     SplitContext,
+    Submission,
     Submit,
 )
 from thinksplit.protocol.options import Defaults, check_split, merge_split
 from thinksplit.protocol.sampling import check_sampling
 from thinksplit.steps import backend
-from thinksplit.steps.backend import Array, Request, Sender
+from thinksplit.steps.backend import Request, Sender
 from thinksplit.steps.inputs import Inputs
 
-_LONG_PROMPT_BYTES = 8192
-"""Longer prompts are tokenized aside, so that short ones never queue behind them."""
 _SLICE_CHARACTERS = 2**16
 
 _decode_command = msgspec.json.Decoder(Command).decode
+_decode_submissions = msgspec.json.Decoder(list[Submission]).decode
 
-
-@dataclass(frozen=True)
-class _Arrival:
-    """A request to generate. It holds nothing of Triton's that ends with `execute`."""
-
-    sender: Sender
-    inputs: Inputs
-    submit: Submit | None
-    request_id: str
-    received_at: float
+_Prepared = tuple[RequestContext | Batch, list[int]]
+"""For the tensors `context` and `input_ids`."""
 
 
 class TritonPythonModel:
@@ -97,30 +91,56 @@ class TritonPythonModel:
             backend.respond(sender, {"context": backend.packed(command)})
         elif inputs.flag("describe"):
             backend.respond(sender, {"context": backend.packed(self._description)})
+        elif isinstance(command, Submit):
+            work = partial(self._prepare_batch, command.channel, inputs, time.monotonic())
+            self._answer(sender, work, is_large=command.is_large)
         else:
             request_id = request.request_id() or uuid.uuid4().hex
-            arrival = _Arrival(sender, inputs, command, request_id, time.monotonic())
-            if len(inputs.values("text_input")[0]) > _LONG_PROMPT_BYTES:
-                self._aside.submit(self._answer, arrival)
+            work = partial(self._prepare_alone, inputs, request_id, time.monotonic())
+            is_large = len(inputs.values("text_input")[0]) > LARGE_REQUEST_SIZE
+            self._answer(sender, work, is_large=is_large)
+
+    def _answer(self, sender: Sender, work: Callable[[], _Prepared], *, is_large: bool) -> None:
+        def answer() -> None:
+            try:
+                message, prompt_ids = work()
+                outputs = {"context": backend.packed(message)}
+                if prompt_ids:
+                    outputs["input_ids"] = np.array([prompt_ids], np.int32)
+                backend.respond(sender, outputs)
+            except Exception as error:
+                backend.fail(sender, backend.failure_of(error))
+
+        if is_large:
+            self._aside.submit(answer)
+        else:
+            answer()
+
+    def _prepare_alone(self, inputs: Inputs, request_id: str, received_at: float) -> _Prepared:
+        return self._prepare(inputs, [self._defaults], request_id, received_at)
+
+    def _prepare_batch(self, channel: str, inputs: Inputs, received_at: float) -> _Prepared:
+        batch = Batch(channel)
+        all_ids: list[int] = []
+        for each in _decode_submissions(inputs.values("text_input")[0]):
+            defaults = [each.defaults, self._defaults]
+            try:
+                context, ids = self._prepare(
+                    Inputs.of(each), defaults, each.request_id, received_at
+                )
+            except Exception as error:
+                # Triton's own errors are only text, and would fail the whole batch.
+                batch.refusals |= dict.fromkeys(each.numbers, backend.failure_of(error))
             else:
-                self._answer(arrival)
+                context.choices = each.choices
+                batch.contexts[each.first_number] = context
+                all_ids += ids
+        return batch, all_ids
 
-    def _answer(self, arrival: _Arrival) -> None:
-        try:
-            outputs = self._prepare(arrival)
-        except Exception as error:
-            failure = backend.failure_of(error)
-            if arrival.submit is None:
-                backend.fail(arrival.sender, failure)
-                return
-            # Triton's own errors are only text, so this one takes the channel.
-            outputs = {"context": backend.packed(Refusal(arrival.submit.stream, failure))}
-        backend.respond(arrival.sender, outputs)
-
-    def _prepare(self, arrival: _Arrival) -> dict[str, Array]:
-        inputs, submit = arrival.inputs, arrival.submit
+    def _prepare(
+        self, inputs: Inputs, defaults: list[Defaults], request_id: str, received_at: float
+    ) -> tuple[RequestContext, list[int]]:
         inputs.refuse_ignored(self._splitter.end_ids)
-        defaults = [submit.defaults, self._defaults] if submit else [self._defaults]
         options = merge_split(inputs.split(), defaults, inputs.stop_words())
         sampling = inputs.sampling()
 
@@ -130,9 +150,9 @@ class TritonPythonModel:
         if not prompt_ids:
             raise RequestError("the prompt (text_input) is empty")
         split = SplitContext(
-            request_id=arrival.request_id,
-            received_at=arrival.received_at,
-            is_streamed=submit.is_streamed if submit else inputs.flag("stream"),
+            request_id=request_id,
+            received_at=received_at,
+            is_streamed=inputs.flag("stream"),
             returns_events=inputs.flag("return_events"),
             input_tokens=len(prompt_ids),
             prompt_tail=self._splitter.prompt_tail(prompt_ids),
@@ -140,18 +160,14 @@ class TritonPythonModel:
             options=options,
         )
         context = RequestContext(
-            split=split,
-            sampling=sampling,
-            defaults=defaults,
-            stream=submit.stream if submit else None,
-            cancel_key=inputs.text("cancel_key"),
+            split=split, sampling=sampling, defaults=defaults, cancel_key=inputs.text("cancel_key")
         )
         try:
-            packed = backend.packed(context)
+            msgspec.msgpack.encode(context)  # Any later, an error would fail the whole batch.
         except OverflowError:
             message = "an integer in the tools does not fit in 64 bits"
             raise RequestError(message, param="tools") from None
-        return {"context": packed, "input_ids": np.array([prompt_ids], np.int32)}
+        return context, prompt_ids
 
     def _refuse_oversized(self, text: str) -> None:
         """Tokenizing takes a hundred times a text's size, so a huge one is counted in slices."""

@@ -43,7 +43,6 @@ class InProcessClient(Triton):
             responses = self._server.model(inference.model).async_infer(
                 inputs={name: _array(value) for name, value in inference.inputs.items()},
                 parameters=inference.parameters(),
-                request_id=inference.request_id,
                 raise_on_error=False,
             )
             async for response in responses:
@@ -97,6 +96,4 @@ def _array(value: InputValue) -> np.ndarray[Any, Any]:
         return np.array([bytearray(value)], np.uint8)
     if isinstance(value, bool):
         return np.array([[value]])
-    if isinstance(value, str):
-        return np.array([[value.encode()]], object)
-    return np.array([value], np.int32)
+    return np.array([[value.encode()]], object)

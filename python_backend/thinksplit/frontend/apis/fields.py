@@ -16,7 +16,7 @@ Many = Annotated[list[Member], Field(fail_fast=True)]
 class Fields(BaseModel):
     """Unknown fields are ignored, and null means the same as leaving a field out."""
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
 
     @model_validator(mode="before")
     @classmethod
