@@ -23,7 +23,7 @@ class MemoryLog:
             for argument in command:
                 self._region_prefix = argument.partition(_PREFIX_OPTION)[2] or self._region_prefix
             # Without pages of files, which come and go with the kernel's cache.
-            sizes[f"{_role(command)} ({process.pid})"] = memory.rss - memory.shared
+            sizes[f"{process_role(command)} ({process.pid})"] = memory.rss - memory.shared
         if not (regions := self.regions()):
             raise LookupError("Triton's regions are not to be found in /dev/shm")
         self.samples.append(sizes | {"/dev/shm": sum(each.stat().st_size for each in regions)})
@@ -47,7 +47,8 @@ class MemoryLog:
         return "\n".join(rows)
 
 
-def _role(command: list[str]) -> str:
+def process_role(command: list[str]) -> str:
+    """Names one of a server's processes. A step goes by its model's name in Triton."""
     program = Path(command[0]).name
     if program == "triton_python_backend_stub":
         return Path(command[1]).parents[1].name  # It is given MODEL/1/model.py.

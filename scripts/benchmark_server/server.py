@@ -3,10 +3,10 @@
 import ipaddress
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
+from load_tests.memory import process_role
 from load_tests.replay_server import SERVED_NAME, ReplayServer
 
 OURS = "thinksplit"
@@ -40,21 +40,14 @@ class Server:
 
 
 def describe_ours(replay: ReplayServer) -> Server:
-    roles = {process: _role(process.cmdline()) for process in process_tree(replay.process.pid)}
+    processes = process_tree(replay.process.pid)
+    roles = {process: process_role(process.cmdline()) for process in processes}
     return Server(OURS, int(replay.address.rpartition(":")[2]), SERVED_NAME, roles)
 
 
 def process_tree(pid: int) -> list[psutil.Process]:
     root = psutil.Process(pid)
     return [root, *root.children(recursive=True)]
-
-
-def _role(command: list[str]) -> str:
-    program = Path(command[0]).name
-    if program == "triton_python_backend_stub":
-        model = Path(command[1]).parents[1].name  # It is given MODEL/1/model.py.
-        return "engine step" if model == "tensorrt_llm" else model
-    return "frontend" if program.startswith("python") else program
 
 
 def _is_loopback(host: str) -> bool:
