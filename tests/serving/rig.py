@@ -4,6 +4,7 @@ import asyncio
 from functools import cache
 
 import msgspec
+import numpy as np
 
 from tests import assets
 from thinksplit.checkpoint import Checkpoint
@@ -64,6 +65,12 @@ class SteppingEngine:
                 await (asyncio.Event() if order == "hang" else self._next_step()).wait()
                 if self.is_dead or (order == "fail" and count == 3):
                     raise GenerationError("the engine fails")
+                if order == "odd" and count == 3:
+                    word = [np.int32(token_id) for token_id in word]
+                if order == "surrogate" and count == 3:
+                    raise GenerationError("cannot open b\udcc3d")
+                if order == "cancel" and count == 3:
+                    raise asyncio.CancelledError
                 yield Output(word, "length" if count == generation.max_tokens else None, logprobs)
         finally:
             self.running -= 1
@@ -106,13 +113,14 @@ class Request:
         self._on_chunk = on_chunk
 
     def send(self, chunk, *, is_final):
+        packed = msgspec.msgpack.encode(chunk)
         if self.failing_sends:
             self.failing_sends -= 1
             raise MemoryError("shared memory is full")
         if self.has_ended:  # The scheduler would take an ordinary exception for a failed send.
             raise SystemExit("a response after the final one")
         self.has_ended = is_final
-        self.chunks.append(msgspec.msgpack.decode(msgspec.msgpack.encode(chunk), type=Chunk))
+        self.chunks.append(msgspec.msgpack.decode(packed, type=Chunk))
         if self._on_chunk:
             self._on_chunk(self.chunks[-1])
 

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from tests.server.chatting import sse_data
-from tests.serving.rig import WORD, encode
+from tests.serving.rig import WORD, encode, start_scheduler
 from tests.serving.virtual_clock import on_virtual_clock
 from tests.serving.wire import Wire
 from thinksplit.errors import RequestError, UnavailableError
@@ -20,6 +20,7 @@ from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.run import Run
 from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, RunResponse
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.split.events import Content
 from thinksplit.split.stream import Stream
 
 
@@ -211,6 +212,52 @@ async def test_a_lost_message_fails_its_streams_and_never_passes_as_a_shorter_te
         assert answer.ending != "length" or answer.text == WORD * tokens
     assert answers[-1].ending != "length" and not channel.is_open
     await assert_all_ends(wire, channel)
+
+
+@pytest.mark.parametrize("what", ["lost_chunk", "lost_update"])
+@on_virtual_clock
+async def test_a_stream_ends_although_its_channels_very_last_news_is_lost(what):
+    wire, channel = connect()
+    await ask(channel, 2)
+    last = wire.requests[0].chunks[-1].index
+    wire, channel = connect()
+    setattr(wire, what, last)
+    assert (await asyncio.wait_for(ask(channel, 2), 4)).ending != "length"
+    await assert_all_ends(wire, channel)
+
+
+@pytest.mark.parametrize("pause", [0, 1], ids=["at once", "joined with later updates"])
+@on_virtual_clock
+async def test_an_update_that_cannot_be_packed_fails_only_its_stream(pause, monkeypatch):
+    real, odd = Stream.feed, [[Content("\ud800")]]
+    monkeypatch.setattr(Stream, "feed", lambda *given: odd.pop() if odd else real(*given))
+    wire, channel = connect()
+    wire.reading_pause = pause
+    failed, sound = await gather(ask(channel, 5000), ask(channel, 20), return_exceptions=True)
+    assert "splitting failed" in str(failed) and sound.text == WORD * 20
+    await assert_all_ends(wire, channel)
+
+
+@on_virtual_clock
+async def test_a_stream_is_stopped_if_its_submission_fails_after_the_engine_has_taken_it():
+    wire, channel = connect()
+    other = asyncio.create_task(ask(channel, 500))
+    await sleep(1)
+    wire.fails_after_submitting = True
+    with pytest.raises(UnavailableError, match="broken"):
+        await ask(channel, 5000, stream=False)
+    await sleep(1)
+    assert wire.engine.running == 1 and (await other).text == WORD * 500
+
+
+@on_virtual_clock
+async def test_a_retired_channel_finishes_its_streams_on_the_step_that_was_replaced():
+    wire, channel = connect()
+    asking = asyncio.create_task(ask(channel, 1000))
+    await sleep(1)
+    wire.scheduler, _ = start_scheduler()
+    channel.is_retired = True
+    assert (await asking).text == WORD * 1000
 
 
 @on_virtual_clock

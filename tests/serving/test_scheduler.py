@@ -40,7 +40,7 @@ def call(scheduler, tokens, order="go", **options):
 
 
 @on_virtual_clock
-async def test_a_shared_channel_takes_one_chunk_a_step_whatever_the_message_rate():
+async def test_a_shared_channel_takes_one_chunk_a_token_whatever_the_message_rate():
     scheduler, _ = start_scheduler(max_message_rate=1)
     request = open_channel(scheduler)
     for number in range(300):
@@ -184,11 +184,51 @@ async def test_a_request_that_takes_no_chunk_loses_only_its_own_stream():
     assert sound.outcome() == "length" and engine.running == 0 and not scheduler.failure
 
 
+@pytest.mark.parametrize(("seconds", "survives"), [(4, True), (60, False)])
+@on_virtual_clock
+async def test_a_busy_channel_outlasts_failing_sends_or_ends_its_request_later(seconds, survives):
+    scheduler, engine = start_scheduler()
+    request = open_channel(scheduler)
+    request.failing_sends = 10**6
+    for number in range(400):
+        share(scheduler, number, 7)
+        await sleep(0.01)
+    await sleep(seconds - 4)
+    request.failing_sends = 0
+    await sleep(1)
+    outcomes = {request.outcome(number) for number in range(400)}
+    lost = Failure("unavailable", "its tokens could not be sent: shared memory is full")
+    assert outcomes == {"length" if survives else lost}
+    assert request.has_ended != survives and engine.running == 0
+
+
+@pytest.mark.parametrize("tokens", [3, 500], ids=["at its end", "in mid-stream"])
+@on_virtual_clock
+async def test_a_value_that_cannot_be_packed_fails_only_its_stream(tokens):
+    scheduler, engine = start_scheduler()
+    request, private = open_channel(scheduler), call(scheduler, tokens, "odd")
+    share(scheduler, 0, tokens, "odd")
+    share(scheduler, 1, 20)
+    await sleep(1)
+    assert "odd value" in request.outcome(0).message and "odd value" in private.outcome().message
+    assert (request.count_tokens(1), request.outcome(1), engine.running) == (20, "length", 0)
+
+
+@on_virtual_clock
+async def test_a_stream_that_comes_after_its_channels_end_is_soon_stopped():
+    scheduler, engine = start_scheduler()
+    share(scheduler, 0, 5000)
+    await sleep(IDLE_LEASE_SECONDS + 1)
+    assert engine.running == 0
+
+
 @pytest.mark.parametrize(
     ("order", "failure", "tokens"),
     [
         ("refuse", Failure("invalid_request", "the engine refuses", "prompt"), 0),
         ("fail", Failure("generation_failed", "the engine fails"), 2),
+        ("surrogate", Failure("generation_failed", r"cannot open b\udcc3d"), 2),
+        ("cancel", Failure("generation_failed", "the engine has cancelled the stream"), 2),
     ],
 )
 @on_virtual_clock

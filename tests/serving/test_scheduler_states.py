@@ -14,7 +14,7 @@ from thinksplit.protocol.errors import Failure
 from thinksplit.protocol.messages import Batch, Report, StreamId
 
 FRONTENDS = st.sampled_from([0, 1])
-ORDERS = st.sampled_from(["go", "go", "fail", "hang", "refuse"])
+ORDERS = st.sampled_from(["go", "go", "fail", "hang", "refuse", "odd", "cancel"])
 TOKENS = st.sampled_from([1, 4, 60, 5000])
 KEYS = st.sampled_from(["a", "b"])
 
@@ -27,6 +27,8 @@ class Frontend:
         self.presence = machine.new_request()
         self.is_open = True
         self.submitted = 0
+        self.short = {}
+        """The streams that end by themselves within two seconds, with their lengths."""
         self.chunks = []
         self._machine = machine
         machine.frontends.append(self)
@@ -71,13 +73,12 @@ class SchedulerMachine(RuleBasedStateMachine):
         which=FRONTENDS, order=ORDERS, tokens=TOKENS, is_streamed=st.booleans(), n=st.integers(1, 3)
     )
     def submit(self, which, order, tokens, is_streamed, n):
-        frontend, request = (
-            self.frontend(which),
-            context(tokens, is_streamed=is_streamed, choices=n),
-        )
-        self.do(
-            submit_batch, self.scheduler, frontend.key, {frontend.new_streams(n): request}, order
-        )
+        frontend = self.frontend(which)
+        first = frontend.new_streams(n)
+        request = context(tokens, is_streamed=is_streamed, choices=n)
+        self.do(submit_batch, self.scheduler, frontend.key, {first: request}, order)
+        if order != "hang" and tokens <= 60:
+            frontend.short |= dict.fromkeys(range(first, first + n), tokens)
 
     @rule(which=FRONTENDS)
     def refuse_in_preprocessing(self, which):
@@ -137,8 +138,17 @@ class SchedulerMachine(RuleBasedStateMachine):
                 assert ended.isdisjoint([*chunk.starts, *chunk.tokens, *chunk.ends])
                 ended |= chunk.ends.keys()
 
+    def check_that_short_streams_have_ended_whole(self):
+        for frontend in [each for each in self.frontends if not each.presence.was_cancelled]:
+            ends = {number: end for chunk in frontend.chunks for number, end in chunk.ends.items()}
+            for number, tokens in frontend.short.items():
+                count = sum(len(chunk.tokens.get(number, ())) for chunk in frontend.chunks)
+                assert ends[number].outcome != "length" or count == tokens
+
     def teardown(self):
         try:
+            self.wait(4)  # Leases and the watchdog would end any stream, but only later.
+            self.check_that_short_streams_have_ended_whole()
             self.wait(SHARED_LEASE_SECONDS + 10)
             self.nothing_follows_a_streams_end()
             assert self.engine.running == 0

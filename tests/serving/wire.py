@@ -17,7 +17,7 @@ from thinksplit.protocol.messages import (
     Submission,
 )
 from thinksplit.protocol.options import merge_split
-from thinksplit.steps.channel_state import ChannelStates
+from thinksplit.steps.channel_state import ChannelStates, pack_updates
 from thinksplit.steps.inputs import Inputs
 
 
@@ -31,6 +31,7 @@ class Wire(Triton):
         self.requests = []
         """Those that stay open: the channels' and the presences."""
         self.is_unloading = self.refuses_requests = self.drops_chunks = False
+        self.fails_after_submitting = False
         self.submit_seconds = 0.001
         self.lost_chunk = self.lost_update = None
         self.first_request_delay = self.reading_pause = 0
@@ -49,6 +50,8 @@ class Wire(Triton):
         else:
             await asyncio.sleep(self.submit_seconds)
             self._submit(inference)
+            if self.fails_after_submitting:
+                raise UnavailableError("Triton: the connection is broken")
 
     async def _control(self, control):
         if isinstance(control, Presence):
@@ -93,7 +96,7 @@ class Wire(Triton):
                 report = self.states.take_report(self._loop.time())
                 self._loop.call_soon(self.scheduler.take_report, report)
             if update and update.index != self.lost_update:
-                responses.put_nowait(msgspec.msgpack.encode(update))
+                responses.put_nowait(bytes(pack_updates(update)))
             if request.has_ended:
                 responses.put_nowait(None)
 

@@ -45,7 +45,8 @@ _decode = msgspec.msgpack.Decoder(ChannelUpdate).decode
 class Channel:
     def __init__(self, triton: Triton, ensemble: str, engine_step: str) -> None:
         self.is_open = True
-        """Whether it takes new streams."""
+        self.is_retired = False
+        """Its steps were loaded anew. It reads its streams to their end, and is to get no more."""
         self._triton = triton
         self._ensemble = ensemble
         self._engine_step = engine_step
@@ -173,7 +174,7 @@ class Channel:
                 self._has_arrivals.set()
                 self._silent_beats = 0
                 count += 1
-                if count % UPDATES_PER_REQUEST == 0 and self._readers == 1:
+                if count % UPDATES_PER_REQUEST == 0 and self._readers == 1 and not self.is_retired:
                     self._start_reader()
         except EXPECTED_ERRORS as error:
             # This need not be the end. While an ensemble unloads, Triton refuses a new request,
@@ -207,11 +208,13 @@ class Channel:
             await self._rest(len(news.updates) * _REST_PER_STREAM_SECONDS if news else 0)
 
     async def _rest(self, seconds: float) -> None:
-        """Writing to the sockets is the slowest part, and the reader falls behind meanwhile.
+        """Waits for the updates that Triton has sent while the last ones were being written.
 
-        Once it has caught up, all that is due to one socket can leave in one write.
+        Writing to the sockets is the slowest part of the frontend. With those updates joined,
+        each socket gets one write in place of several.
         """
-        await asyncio.sleep(0)  # A timer counts from the start of the event loop's turn.
+        # A timer counts from the start of the loop's turn, and the writing has made this turn long.
+        await asyncio.sleep(0)
         for _ in range(_MAX_RESTS):
             waiting = len(self._arrived)
             await asyncio.sleep(seconds)
@@ -222,7 +225,10 @@ class Channel:
         receivers = self._receivers
         for number, update in news.updates.items():
             try:
-                receivers.get(number, _ignore)(update)
+                if receiver := receivers.get(number):
+                    receiver(update)
+                else:  # Its submission failed on the way back, after the engine step had taken it.
+                    self._cancelled.add(number)
             except Exception as error:  # A bug that one stream runs into must not fail the others.
                 log.exception("a stream could not be written")
                 self._fail_stream(
@@ -284,6 +290,7 @@ class Channel:
                 renewed=[self._key],
                 cancelled=[StreamId(self._key, number) for number in stopping],
                 closed=[] if self.is_open else [self._key],
+                awaited=[self._key] if self._receivers else [],
             )
             try:
                 await self._triton.report(self._engine_step, report)
@@ -299,6 +306,8 @@ def _joined(earlier: ChannelUpdate, later: ChannelUpdate) -> ChannelUpdate:
     updates = earlier.updates
     for number, update in later.updates.items():
         if before := updates.get(number):
+            if before.failure:
+                continue
             update.events = merge(before.events + update.events)
             update.logprobs = before.logprobs + update.logprobs
             update.ignored_fields += before.ignored_fields

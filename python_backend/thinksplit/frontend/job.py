@@ -13,7 +13,7 @@ from thinksplit.protocol.sampling import Given
 from thinksplit.split.events import Finish
 
 MAX_REPEATED_BYTES = 64 * 2**20
-"""Each choice is a generation, with its own copy of the prompt and the options."""
+"""Each choice is a stream, with its own copy of the prompt and the options."""
 
 
 @dataclass(frozen=True)

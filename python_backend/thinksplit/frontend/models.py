@@ -44,7 +44,8 @@ class ServedModel:
     def channel(self, triton: Triton) -> Channel:
         if self.failure:
             raise UnavailableError(self.failure)
-        if not (self.channels and self.channels[-1].is_open):
+        last = self.channels[-1] if self.channels else None
+        if last is None or last.is_retired or not last.is_open:
             self.channels = [channel for channel in self.channels if not channel.is_over]
             self.channels.append(Channel.open(triton, self.ensemble, self.description.engine_step))
         return self.channels[-1]
@@ -178,6 +179,8 @@ class Models:
                 description = await self._describe(ensemble)
                 model = ServedModel(ensemble, description, self._compile(description))
             elif (await self._triton.check_health(ensemble)).steps != model.description.steps:
+                for channel in model.channels:
+                    channel.is_retired = True
                 description = await self._describe(ensemble)
                 model.description, model.template = description, self._compile(description)
         except _CANNOT_SERVE as error:

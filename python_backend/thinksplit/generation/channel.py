@@ -1,7 +1,7 @@
 """The engine step's end of a channel: it collects its streams' news, and decides when they leave.
 
 A message through Triton costs as much as splitting hundreds of tokens. So a frontend's channel
-sends one chunk for each step of the engine, and private channels share a rate of messages.
+sends one chunk for each iteration of the engine, and private channels share a rate of messages.
 """
 
 import asyncio
@@ -9,11 +9,22 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import msgspec
+
+from thinksplit.errors import GenerationError, UnavailableError
 from thinksplit.generation.pacer import Pacer
-from thinksplit.protocol.messages import HEARTBEAT_SECONDS, TOLERATED_LAG_SECONDS, Chunk, End, Start
+from thinksplit.protocol.errors import UNPACKABLE_ERRORS, Failure
+from thinksplit.protocol.messages import (
+    HEARTBEAT_SECONDS,
+    TOLERATED_LAG_SECONDS,
+    Chunk,
+    End,
+    Start,
+    StreamId,
+)
 from thinksplit.protocol.sampling import TokenLogprobs
 
 log = logging.getLogger("thinksplit")
@@ -23,14 +34,19 @@ PRIVATE_LEASE_SECONDS = 10.0
 SHARED_LEASE_SECONDS = 30.0
 """Newer Tritons take no report after SIGTERM, and give live streams this long to finish."""
 IDLE_LEASE_SECONDS = 3.0
-"""The lease of a channel without streams is short, as an open channel keeps Triton from ending."""
+"""For a channel without streams or a reader, since an open channel keeps Triton from ending."""
 
-_STEP_SECONDS = 0.02
-"""News that can wait does so for about one step of an engine, and then rides with its tokens."""
+_ITERATION_SECONDS = 0.02
+"""News that can wait does so for about one iteration of an engine, and rides with its tokens."""
 _WAIT_PER_STREAM_SECONDS = 0.0001
 _LEAST_SPACING_SECONDS = 0.002
 _RETRY_SECONDS = 0.25
-_MAX_ATTEMPTS = 20
+_ATTEMPTS_WITH_NEWS = 20
+_ATTEMPTS_TO_END = 2400
+"""Triton holds a request until its last chunk, so a small one is tried for ten minutes."""
+
+Abort = Callable[[StreamId, Exception], None]
+"""Has the scheduler end a live stream."""
 
 
 class ChunkSender(Protocol):
@@ -50,7 +66,7 @@ class Channel(ABC):
     is_shared: bool
     _lease_seconds: float
 
-    def __init__(self, key: str, pacer: Pacer) -> None:
+    def __init__(self, key: str, pacer: Pacer, abort: Abort) -> None:
         self.key = key
         self.live: set[int] = set()
         """The streams that have been submitted and have not ended."""
@@ -60,6 +76,7 @@ class Channel(ABC):
         """The last chunk has left, or nothing can be sent any more."""
         self._loop = asyncio.get_running_loop()
         self._pacer = pacer
+        self._abort = abort
         self._senders: deque[ChunkSender] = deque()
         """The request that is being answered, and then any that are to take over."""
         self._chunk = self._new_chunk(0)
@@ -68,6 +85,7 @@ class Channel(ABC):
         self._timer: asyncio.TimerHandle | None = None
         self._has_asked_to_send = False
         self._failed_attempts = 0
+        self._is_waiting_to_retry = False
 
     @property
     @abstractmethod
@@ -75,7 +93,8 @@ class Channel(ABC):
 
     @property
     def has_lapsed(self) -> bool:
-        lease = self._lease_seconds + self._pacer.lag if self.live else IDLE_LEASE_SECONDS
+        is_in_use = self.live and self._senders
+        lease = self._lease_seconds + self._pacer.lag if is_in_use else IDLE_LEASE_SECONDS
         return self.unrenewed_seconds > lease
 
     def renew(self) -> None:
@@ -83,7 +102,7 @@ class Channel(ABC):
 
     def start(self, number: int, start: Start) -> None:
         self._chunk.starts[number] = start
-        self._send_within(_STEP_SECONDS)
+        self._send_within(_ITERATION_SECONDS)
 
     def add(self, number: int, token_ids: Sequence[int], logprobs: Sequence[TokenLogprobs]) -> None:
         """The tokens wait for the next chunk, whatever causes it."""
@@ -112,7 +131,7 @@ class Channel(ABC):
 
     def send_promptly(self) -> None:
         """For a first token or an end. The more streams share a chunk, the longer it may wait."""
-        self._send_within(min(_STEP_SECONDS, len(self.live) * _WAIT_PER_STREAM_SECONDS))
+        self._send_within(min(_ITERATION_SECONDS, len(self.live) * _WAIT_PER_STREAM_SECONDS))
 
     def keep_alive(self) -> None:
         if self._loop.time() - self._sent_at >= HEARTBEAT_SECONDS:
@@ -143,6 +162,8 @@ class Channel(ABC):
 
     def _send(self) -> None:
         self._cancel_timer()
+        if self._is_waiting_to_retry:
+            return
         if self.is_over or not self._senders:
             self.is_over = self.is_closing
             return
@@ -165,12 +186,41 @@ class Channel(ABC):
     def _retry(self, error: Exception) -> None:
         """Most likely shared memory is full for a moment. The chunk keeps its news meanwhile."""
         self._failed_attempts += 1
+        self._is_waiting_to_retry = True
+        self._loop.call_later(_RETRY_SECONDS, self._send_again)
         if self._failed_attempts == 1:
             log.error("a chunk could not be sent", exc_info=error)
-        if self._failed_attempts < _MAX_ATTEMPTS:
-            self._send_within(_RETRY_SECONDS)
+        if self._failed_attempts < _ATTEMPTS_WITH_NEWS:
+            self._discard_unpackable_streams()
         else:
-            self.is_closing = self.is_over = True
+            self.is_closing = True
+            self.is_over = self._failed_attempts >= _ATTEMPTS_TO_END
+            for number in [*self.live, *self._chunk.ends]:
+                self._discard(number, UnavailableError(f"its tokens could not be sent: {error}"))
+
+    def _send_again(self) -> None:
+        self._is_waiting_to_retry = False
+        self._send()
+
+    def _discard_unpackable_streams(self) -> None:
+        """An engine's odd value, such as a number of NumPy's, must not fail the other streams."""
+        chunk = self._chunk
+        for number in [*self.live, *chunk.ends]:
+            parts = (chunk.starts, chunk.tokens, chunk.logprobs, chunk.ends)
+            try:
+                msgspec.msgpack.encode([part.get(number) for part in parts])
+            except UNPACKABLE_ERRORS as error:
+                self._discard(number, GenerationError(f"the engine gave an odd value: {error}"))
+
+    def _discard(self, number: int, error: Exception) -> None:
+        """Puts a failure in place of all the stream's unsent news."""
+        chunk = self._chunk
+        for part in (chunk.starts, chunk.tokens, chunk.logprobs):
+            part.pop(number, None)
+        if number in self.live:
+            self._abort(StreamId(self.key, number), error)
+        else:
+            chunk.ends[number] = End(Failure.of(error))
 
     def _new_chunk(self, index: int) -> Chunk:
         return Chunk(channel=self.key, index=index, sent_at=0.0, is_shared=self.is_shared)
@@ -182,8 +232,8 @@ class PrivateChannel(Channel):
     is_shared = False
     _lease_seconds = PRIVATE_LEASE_SECONDS
 
-    def __init__(self, key: str, pacer: Pacer, sender: ChunkSender) -> None:
-        super().__init__(key, pacer)
+    def __init__(self, key: str, pacer: Pacer, abort: Abort, sender: ChunkSender) -> None:
+        super().__init__(key, pacer, abort)
         self._senders.append(sender)
         self._chunks_at_renewal = 0
 
@@ -215,8 +265,8 @@ class SharedChannel(Channel):
     is_lease_running = True
     _lease_seconds = SHARED_LEASE_SECONDS
 
-    def __init__(self, key: str, pacer: Pacer) -> None:
-        super().__init__(key, pacer)
+    def __init__(self, key: str, pacer: Pacer, abort: Abort) -> None:
+        super().__init__(key, pacer, abort)
         self._presence: OpenRequest | None = None
 
     def send_through(self, sender: ChunkSender) -> None:
@@ -239,11 +289,11 @@ class SharedChannel(Channel):
         if self._presence and self._presence.is_cancelled():
             self.is_closing = True
         super()._send()
-        if self.is_over:
+        if self.is_over or self._failed_attempts >= _ATTEMPTS_WITH_NEWS:
             self._release_presence()
 
     def _ask_to_send(self) -> None:
-        # The engine wakes all the streams of a step at once, so they get their turn before this.
+        # The engine wakes all streams of an iteration at once, so they get their turn before this.
         lag = self._pacer.lag
-        spacing = _STEP_SECONDS if lag > TOLERATED_LAG_SECONDS else _LEAST_SPACING_SECONDS
+        spacing = _ITERATION_SECONDS if lag > TOLERATED_LAG_SECONDS else _LEAST_SPACING_SECONDS
         self._send_within(max(0.0, self._sent_at + spacing - self._loop.time()))

@@ -69,7 +69,7 @@ class Scheduler:
 
     def submit(self, context: RequestContext, prompt_ids: list[int], sender: ChunkSender) -> None:
         """For a caller without a channel, who gets a private one."""
-        channel = PrivateChannel(uuid.uuid4().hex, self._pacer, sender)
+        channel = PrivateChannel(uuid.uuid4().hex, self._pacer, self._abort_by_id, sender)
         self._channels[channel.key] = channel
         self._admit(channel, 0, context, prompt_ids)
 
@@ -103,9 +103,11 @@ class Scheduler:
         for key in report.renewed:
             if channel := self._channels.get(key):
                 channel.renew()
+        for key in report.awaited:
+            if channel := self._channels.get(key):
+                channel.keep_alive()
         for stream_id in report.cancelled:
-            if stream := self._streams.get(stream_id):
-                self._abort(stream, StoppedError("the stream's reader has stopped it"))
+            self._abort_by_id(stream_id, StoppedError("the stream's reader has stopped it"))
         for key in report.closed:
             if channel := self._channels.get(key):
                 self._close(channel, StoppedError("the stream's reader has closed its channel"))
@@ -128,7 +130,7 @@ class Scheduler:
             self._close(channel, StoppedError("the stream's channel has closed"))
             channel = None
         if not isinstance(channel, SharedChannel):
-            channel = self._channels[key] = SharedChannel(key, self._pacer)
+            channel = self._channels[key] = SharedChannel(key, self._pacer, self._abort_by_id)
         channel.renew()
         return channel
 
@@ -184,6 +186,10 @@ class Scheduler:
                     elif token_ids and is_awaited:
                         channel.send_tokens()
             raise GenerationError("the engine ended a stream without a finish reason")
+        except asyncio.CancelledError:
+            # If the scheduler cancelled this task, the stream has ended already.
+            self._end(stream, Failure("generation_failed", "the engine has cancelled the stream"))
+            raise
         except Exception as error:
             self._end(stream, Failure.of(error))
             if not isinstance(error, RequestError):
@@ -202,9 +208,13 @@ class Scheduler:
         if stream.task:
             stream.task.cancel()
 
+    def _abort_by_id(self, stream_id: StreamId, error: Exception) -> None:
+        if stream := self._streams.get(stream_id):
+            self._abort(stream, error)
+
     def _close(self, channel: Channel, error: Exception) -> None:
         for number in list(channel.live):
-            self._abort(self._streams[StreamId(channel.key, number)], error)
+            self._abort_by_id(StreamId(channel.key, number), error)
         channel.close()
 
     async def _check_engine(self) -> None:

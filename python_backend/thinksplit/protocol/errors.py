@@ -33,6 +33,9 @@ _KIND_IN_TEXT = re.compile("|".join(map(re.escape, _KINDS)))
 EXPECTED_ERRORS = tuple(_CLASSES.values())
 """Any other exception is a bug, and deserves a traceback in the log."""
 
+UNPACKABLE_ERRORS = (TypeError, ValueError, OverflowError)
+"""What msgspec raises for a foreign type, a lone surrogate and a huge integer."""
+
 
 class Failure(msgspec.Struct, frozen=True, array_like=True):
     kind: Kind
@@ -43,10 +46,12 @@ class Failure(msgspec.Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         param = error.param if isinstance(error, RequestError) else None
+        # A file's name can hold a lone surrogate, which no message could carry.
+        message = str(error).encode(errors="backslashreplace").decode()
         for kind, error_class in _CLASSES.items():
             if isinstance(error, error_class):
-                return cls(kind, str(error), param)
-        return cls("generation_failed", f"{type(error).__name__}: {error}")
+                return cls(kind, message, param)
+        return cls("generation_failed", f"{type(error).__name__}: {message}")
 
     @classmethod
     def from_text(cls, text: str) -> "Failure":

@@ -209,6 +209,8 @@ class Report(Struct, omit_defaults=True, tag=True):
     renewed: list[str] = []
     cancelled: list[StreamId] = []
     closed: list[str] = []
+    awaited: list[str] = []
+    """Their reader still has streams. Only a heartbeat would show it that their end was lost."""
     silent: list[str] = []
     """Postprocessing asks about these, as Triton drops the last chunk of a cancelled request.
 

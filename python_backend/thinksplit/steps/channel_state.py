@@ -4,7 +4,9 @@ import logging
 import math
 from collections.abc import Callable
 
-from thinksplit.protocol.errors import Failure
+import msgspec
+
+from thinksplit.protocol.errors import UNPACKABLE_ERRORS, Failure
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
     TOLERATED_LAG_SECONDS,
@@ -182,7 +184,20 @@ class ChannelStates:
                 self._states.pop(key).abandon()
 
 
+def pack_updates(news: ChannelUpdate) -> msgspec.Raw:
+    """An update that cannot be packed becomes a failure, so that the other streams go on."""
+    try:
+        return msgspec.Raw(msgspec.msgpack.encode(news))
+    except UNPACKABLE_ERRORS:
+        for number, update in news.updates.items():
+            try:
+                msgspec.msgpack.encode(update)
+            except UNPACKABLE_ERRORS as error:
+                news.updates[number] = Update([], failure=_splitting_failed(error))
+        return msgspec.Raw(msgspec.msgpack.encode(news))
+
+
 def _splitting_failed(error: Exception) -> Failure:
     """A bug that one stream runs into must not fail the others."""
     log.error("splitting failed", exc_info=error)
-    return Failure("generation_failed", f"splitting failed: {error!r}")
+    return Failure("generation_failed", f"splitting failed: {error!a}")

@@ -22,7 +22,7 @@ from thinksplit.protocol.messages import (
 )
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender, log
-from thinksplit.steps.channel_state import ChannelState, ChannelStates
+from thinksplit.steps.channel_state import ChannelState, ChannelStates, pack_updates
 from thinksplit.steps.metrics import Metrics
 from thinksplit.system import calm_garbage_collector
 
@@ -91,7 +91,7 @@ class TritonPythonModel:
         if state.unwanted or state.is_broken:
             self._report_now.set()
         if update and chunks[-1].is_shared:
-            backend.respond(sender, {"events": backend.packed(update)})
+            backend.respond(sender, {"events": backend.packed(pack_updates(update))})
         elif update and update.updates:
             _answer_caller(sender, state, *update.updates.values())
         else:

@@ -30,7 +30,7 @@ class _Options(msgspec.Struct):
 
 
 class _Clock:
-    """Steps all streams together, as a GPU's batch does, with one timer for all of them."""
+    """Advances all streams together, as a GPU's batch does, with one timer for all of them."""
 
     def __init__(self, rate: float) -> None:
         self._rate = rate
@@ -106,7 +106,7 @@ class ReplayEngine:
             token_ids, ending = token_ids[:limit], "length"
 
         played, due, loop = 0, 1, asyncio.get_running_loop()
-        if self._clock and self._clock.is_running:  # A request joins a batch at its next step.
+        if self._clock and self._clock.is_running:  # A request joins a batch at its next token.
             await self._clock.next_step(loop)
         started = self._clock.step() if self._clock else 0
         while due < len(token_ids):

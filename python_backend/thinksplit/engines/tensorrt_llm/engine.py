@@ -87,7 +87,7 @@ class TensorRTLLMEngine:
         try:
             result = self._submit(prompt_ids, generation)
             written = 0
-            async for _ in result:  # Each step changes `result`, and yields that same object.
+            async for _ in result:  # Each turn changes `result`, and yields that same object.
                 output = self._news(result, written, generation)
                 written += len(output.token_ids)
                 if output.finish_reason == "length" and written < generation.max_tokens:
