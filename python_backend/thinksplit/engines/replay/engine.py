@@ -20,6 +20,8 @@ from thinksplit.splitter import Splitter
 _CONTEXT_LENGTH = 262_144
 """For a tokenizer that comes without its model's config."""
 _LONG_PROMPT_TOKENS = 4096
+_LEAST_BATCH_RATE = 10
+"""A slower rate is for holding streams open, and their first token must not wait for it."""
 _TUNING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed", *PENALTIES)
 
 
@@ -37,8 +39,8 @@ class _Clock:
         self._waiting: list[asyncio.Future[None]] = []
 
     @property
-    def is_running(self) -> bool:
-        return bool(self._waiting)
+    def is_about_to_strike(self) -> bool:
+        return bool(self._waiting) and self._rate >= _LEAST_BATCH_RATE
 
     def step(self) -> int:
         return int(time.monotonic() * self._rate)
@@ -106,7 +108,8 @@ class ReplayEngine:
             token_ids, ending = token_ids[:limit], "length"
 
         played, due, loop = 0, 1, asyncio.get_running_loop()
-        if self._clock and self._clock.is_running:  # A request joins a batch at its next token.
+        # A request joins running streams at their next token, as it would join a GPU's batch.
+        if self._clock and self._clock.is_about_to_strike:
             await self._clock.next_step(loop)
         started = self._clock.step() if self._clock else 0
         while due < len(token_ids):
