@@ -52,6 +52,19 @@ class TritonPythonModel:
     def execute(self, requests):
         pass
 """
+LOGGING = r"""
+from thinksplit.steps import backend
+
+
+class TritonPythonModel:
+    def initialize(self, args):
+        backend.log_to_triton()
+        backend.log.warning("cannot open b\udcc3d")
+        raise ValueError("it has logged")
+
+    def execute(self, requests):
+        pass
+"""
 
 
 def add_python_model(repository, name, source):
@@ -83,6 +96,13 @@ def test_a_model_that_aborts_is_named_with_its_last_words_and_no_load_is_waited_
     done = run_command(*serving(repository, "--uvicorn-log-level", "error"))
     assert done.returncode == 1
     assert re.search(r"failed to load 'aborting'.*the pinned memory is gone", done.stderr, re.S)
+
+
+def test_a_step_can_log_a_lone_surrogate(repository, monkeypatch):
+    monkeypatch.setenv("STAND_IN_HANGS", "1")
+    add_python_model(repository, "logging", LOGGING)
+    stderr = run_command(*serving(repository)).stderr
+    assert r"cannot open b\udcc3d" in stderr and "it has logged" in stderr
 
 
 def test_a_load_that_hangs_ends_at_the_deadline(repository, monkeypatch):

@@ -191,10 +191,11 @@ class Scheduler:
             self._end(stream, Failure("generation_failed", "the engine has cancelled the stream"))
             raise
         except Exception as error:
-            self._end(stream, Failure.of(error))
+            failure = Failure.of(error)
+            self._end(stream, failure)
             if not isinstance(error, RequestError):
                 is_bug = not isinstance(error, EXPECTED_ERRORS)
-                log.error("the engine failed: %s", error, exc_info=is_bug)
+                log.error("the engine failed: %s", failure.message, exc_info=is_bug)
                 self._check_up = self._check_up or asyncio.create_task(self._check_engine())
 
     def _end(self, stream: _LiveStream, outcome: Ending | Failure) -> None:

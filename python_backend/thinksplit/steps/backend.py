@@ -48,7 +48,8 @@ class _TritonLogHandler(logging.Handler):
         if record.levelno >= logging.WARNING:
             is_error = record.levelno >= logging.ERROR
             write = pb_utils.Logger.log_error if is_error else pb_utils.Logger.log_warn
-        write(f"thinksplit: {self.format(record)}")
+        # Triton's logger raises on a lone surrogate, which a file's name in an error can hold.
+        write(f"thinksplit: {self.format(record)}".encode(errors="backslashreplace").decode())
 
 
 def read_settings(args: Mapping[str, str]) -> Settings:
