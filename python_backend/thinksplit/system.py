@@ -53,15 +53,20 @@ def end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
+def python_command(module: str) -> list[str]:
+    """The arguments that run a module's `work()`."""
+    # With -c, Python would import from the current folder before anywhere else.
+    code = f"import sys; sys.path[:] = filter(None, sys.path); import {module}; {module}.work()"
+    return [sys.executable, "-c", code]
+
+
 def start_python(module: str, message: object, **options: Any) -> subprocess.Popen[bytes]:
     """Run a module's `work()` in a child, which finds the message pickled on its standard input.
 
     Unlike arguments, that shows keys to nobody else.
     """
-    # With -c, Python would import from the current folder before anywhere else.
-    code = f"import sys; sys.path[:] = filter(None, sys.path); import {module}; {module}.work()"
     child = subprocess.Popen(
-        [sys.executable, "-c", code],
+        python_command(module),
         stdin=subprocess.PIPE,
         start_new_session=True,
         preexec_fn=end_with_parent,

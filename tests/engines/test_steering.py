@@ -15,6 +15,7 @@ from thinksplit.engines.base import EngineSetup, Generation, Output
 from thinksplit.engines.guides import unusable
 from thinksplit.engines.replay.engine import ReplayEngine
 from thinksplit.errors import RequestError
+from thinksplit.generation.checks import GuideChecker
 from thinksplit.generation.steering import SteeredTurn, Steering
 from thinksplit.protocol.sampling import Guide
 from thinksplit.split.options import SplitOptions
@@ -54,7 +55,7 @@ class Model:
 
         async def generate():
             turn = SteeredTurn(self.engine, self.splitter, self.encoder, generation, steering)
-            await turn.check()
+            await turn.check(GuideChecker(self.engine).check)
             return [output async for output in turn.run()]
 
         outputs = asyncio.run(generate())

@@ -26,7 +26,7 @@ from thinksplit.split.stream import Stream
 
 def connect(**settings):
     wire = Wire(**settings)
-    return wire, Channel.open(wire, "ensemble", "tensorrt_llm")
+    return wire, Channel.open(wire, "ensemble", "tensorrt_llm", wire.channel_failures.append)
 
 
 async def ask(channel, max_tokens, prompt="go", *, client=None, settings=None, **fields):

@@ -22,11 +22,11 @@ from thinksplit.steps.inputs import Inputs
 
 
 class Wire(Triton):
-    load = close = _begin_unload = _input_names = _states = None
+    load = close = _begin_unload = _input_names = _states = queued_seconds = None
 
     def __init__(self, **settings):
         self.scheduler, self.engine = start_scheduler(**settings)
-        self.records, self.batches = [], []
+        self.records, self.batches, self.channel_failures = [], [], []
         self.states = ChannelStates(model()[1], self.records.append)
         self.requests = []
         """Those that stay open: the channels' and the presences."""

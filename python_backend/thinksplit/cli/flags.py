@@ -79,6 +79,13 @@ MODEL_FLAGS = {
         metavar="N",
         help=f"refuse more ({_DEFAULTS.max_live_requests})",
     ),
+    "max_waiting_bytes": ModelFlag(
+        "--max-waiting-bytes",
+        type=number(int, 1),
+        metavar="BYTES",
+        help="of long prompts that wait to be rendered or tokenized; refuse more "
+        f"({_DEFAULTS.max_waiting_bytes})",
+    ),
     "max_message_rate": ModelFlag(
         "--max-message-rate",
         type=number(float, 1),
@@ -91,7 +98,7 @@ MODEL_FLAGS = {
         "--stall-timeout",
         type=number(float, 0.1),
         metavar="SECONDS",
-        help="an engine that makes no token for this long counts as hung "
+        help="an engine that makes no progress for this long counts as hung "
         f"({_DEFAULTS.stall_timeout:g})",
     ),
 }

@@ -28,7 +28,10 @@ class Output(NamedTuple):
     """New tokens. A generation's last output, and only that one, has a finish reason."""
 
     token_ids: Sequence[int]
-    """With `stop`, the end token may be the last of them or be left out."""
+    """With `stop`, the end token may be the last of them or be left out.
+
+    An engine that reads a prompt in pieces yields none after each, to show that it does not hang.
+    """
     finish_reason: Ending | None = None
     logprobs: Sequence[TokenLogprobs] = ()
     """One for each token, if they were asked for."""
@@ -65,7 +68,10 @@ class Engine(Protocol):
     """
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
-        """Raise a `RequestError` that names whatever this engine cannot serve or enforce."""
+        """Raise a `RequestError` that names whatever this engine cannot serve or enforce.
+
+        A guide is checked with the neutral sampling, on a thread other than the loop's.
+        """
 
     def ignored(self, sampling: Sampling) -> dict[str, str]:
         """The fields in use that this engine takes but does not apply, each with the reason.

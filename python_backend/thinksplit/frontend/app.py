@@ -13,20 +13,27 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive
 
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.frontend.access import check_access
 from thinksplit.frontend.apis.chat import ChatRequest
-from thinksplit.frontend.apis.common import ApiRequest
+from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
 from thinksplit.frontend.apis.completions import CompletionRequest
 from thinksplit.frontend.apis.responses.request import ResponsesRequest
-from thinksplit.frontend.body import parse_body, read_body
-from thinksplit.frontend.errors import HttpError
-from thinksplit.frontend.models import Models
+from thinksplit.frontend.body import plain_json, read_address, read_body
+from thinksplit.frontend.door import Door
+from thinksplit.frontend.errors import HttpError, Overloaded
+from thinksplit.frontend.models import Models, ServedModel
 from thinksplit.frontend.openapi import openapi_document
+from thinksplit.frontend.rendering import Rendered, Renderers, is_slow_to_render, render
 from thinksplit.frontend.run import Run
-from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, RunResponse, json_response
+from thinksplit.frontend.run_response import (
+    IGNORED_FIELDS_HEADER,
+    RunResponse,
+    json_response,
+    wait_for_disconnect,
+)
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton_client import Triton, TritonClient
 
@@ -37,9 +44,7 @@ APIS: dict[str, type[ApiRequest]] = {
     "/v1/completions": CompletionRequest,
     "/v1/responses": ResponsesRequest,
 }
-_LARGE_BODY_BYTES = 2**15
-_MANY_OBJECTS = 64
-"""Some templates take seconds for a thousand short messages."""
+_API_TARGETS = {path.encode() for path in APIS}
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
 
@@ -48,10 +53,12 @@ class Frontend:
     def __init__(self, settings: FrontendSettings, triton: Triton | None = None) -> None:
         self.triton = triton or TritonClient(settings.triton_url, settings.triton_key)
         self.models = Models(self.triton, settings.chat_template)
+        self.door = Door(settings.max_body_bytes)
         self.is_draining = False
         self.runs: set[Run] = set()
         """Those whose choices have not all ended."""
         self._settings = settings
+        self._renderers = Renderers(settings)
 
     def app(self) -> ASGIApp:
         route = self._route
@@ -82,8 +89,17 @@ class Frontend:
             expose_headers=[IGNORED_FIELDS_HEADER],
         )
 
+    def objection_to(self, target: bytes) -> str | None:
+        """Why a POST to this target is refused before anything else is read of it, if it is."""
+        if target not in _API_TARGETS:
+            return None
+        if objection := self.door.objection_to_any(self.models.loaded):
+            self.door.note_refusal(objection)
+        return objection
+
     def end_runs(self, failure: str | None = None) -> None:
         self.is_draining = True
+        self._renderers.close()
         for run in list(self.runs):
             run.abort(UnavailableError(failure or "the server is shutting down"))
 
@@ -104,25 +120,49 @@ class Frontend:
         return Route(path, endpoint, methods=[method])
 
     async def _generate(self, shape: type[ApiRequest], request: Request) -> ASGIApp:
-        settings = self._settings
-        body = await read_body(request, settings.max_body_bytes)
-        is_large = len(body) > _LARGE_BODY_BYTES or body.count(b"{") > _MANY_OBJECTS
+        settings, door = self._settings, self.door
+        if objection := door.objection_to_any(self.models.loaded):
+            raise door.refusal(objection)
+        body = await read_body(request, settings.max_body_bytes, door)
+        body = plain_json(body, request.headers.get("content-encoding", ""))
+        name, choices = read_address(body)
+        model = self.models.find(name)
+        has_choices = "n" in shape.model_fields and 1 <= choices <= MAX_CHOICES
+        ticket = door.enter(model, len(body), choices if has_choices else 1)
+        try:
+            job, writer = await self._render(shape, body, model, request.receive)
+            ticket.hold_choices(job.choices)
+            self._refuse_if_draining()
+            run = Run(model.channel(self.triton), job, writer.id, settings.defaults)
+        except BaseException:
+            ticket.release()
+            raise
 
-        async def work(function: Callable[..., Any], *args: object) -> Any:
-            """A large body is parsed and rendered aside, so that live streams keep flowing."""
-            if is_large:
-                return await asyncio.to_thread(function, *args)
-            return function(*args)
+        def end(run: Run) -> None:
+            self.runs.discard(run)
+            ticket.release()
 
-        asked: ApiRequest = await work(parse_body, body, shape)
-        model = self.models.find(asked.model)
-        job = await work(asked.job, model.template, settings)
-        self._refuse_if_draining()
-        writer = asked.writer(asked.model or model.description.name, settings)
-        run = Run(model.channel(self.triton), job, writer.id, settings.defaults)
         self.runs.add(run)
-        run.start(on_end=self.runs.discard)
+        run.start(on_end=end, on_admission=ticket.end_waiting)
         return RunResponse(run, writer, job.stream, settings.keep_alive_seconds)
+
+    async def _render(
+        self, shape: type[ApiRequest], body: bytes, model: ServedModel, receive: Receive
+    ) -> Rendered:
+        if not is_slow_to_render(body):
+            await self.door.wait_for_turn()
+            return render(shape, body, model.template, model.description.name, self._settings)
+        rendering = self._renderers.render(shape, body, model)
+        leaving = asyncio.create_task(wait_for_disconnect(receive))
+        try:
+            either: list[asyncio.Future[Any]] = [rendering, leaving]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not rendering.done():
+                raise HttpError(499, "the client has disconnected")
+            return rendering.result()
+        finally:
+            rendering.cancel()
+            leaving.cancel()
 
     async def _embeddings(self, _: Request) -> Response:
         raise RequestError("embeddings are not supported: thinksplit serves text generation only")
@@ -144,7 +184,7 @@ class Frontend:
 
     async def _unload(self, request: Request) -> Response:
         name = request.path_params["name"]
-        await self.models.unload(name)
+        await self.models.unload(name, self._settings.drain_seconds)
         return json_response({"status": "success", "model": name})
 
     async def _ready(self, _: Request) -> Response:
@@ -174,12 +214,10 @@ async def refuse(request: Request, cause: Exception) -> Response:
         error, headers = HttpError(cause.status_code, message), dict(cause.headers or {})
     else:
         error, headers = HttpError.of(cause), {}
-    if error.status == 503:
-        headers["retry-after"] = "1"
-    if request.method == "POST" and error.status != 499:
+    if request.method == "POST" and error.status != 499 and not isinstance(error, Overloaded):
         # Without the message, which may quote the request.
         log.info("request path=%r status=%d code=%s", request.url.path, error.status, error.code)
-    return json_response(error.body(), error.status, **headers)
+    return json_response(error.body(), error.status, **headers, **error.headers())
 
 
 @cache

@@ -1,13 +1,17 @@
 """Reading a request's body, within limits that bound its cost."""
 
-from typing import TypeVar
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
+import msgspec
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect, Request
 
 from thinksplit.errors import RequestError
+from thinksplit.frontend.door import Door
 from thinksplit.frontend.errors import HttpError
-from thinksplit.protocol.json_input import parse_json_object
+from thinksplit.protocol.json_input import decode_json, parse_json_object
 
 MAX_PUNCTUATION = 1_000_000
 _PUNCTUATION = [sign.encode() for sign in ",{[<｜"] + [
@@ -17,20 +21,56 @@ _PUNCTUATION = [sign.encode() for sign in ",{[<｜"] + [
 Body = TypeVar("Body", bound=BaseModel)
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    message = f"Request content size exceeds the maximum allowed input size of {limit} bytes."
-    too_large = HttpError(413, f"{message} See --http-max-input-size.", code="content_too_large")
+class Address(NamedTuple):
+    """What the door needs to know of a body."""
+
+    model: str
+    choices: int
+
+
+class _AddressFields(msgspec.Struct):
+    model: msgspec.Raw = msgspec.Raw(b"null")
+    n: msgspec.Raw = msgspec.Raw(b"1")
+
+
+async def read_body(request: Request, limit: int, door: Door) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
+        raise _too_large(limit)
+    parts, size = [], 0
     try:
-        async for part in request.stream():
-            body += part
-            if len(body) > limit:
-                raise too_large
+        with door.upload() as grow_to:
+            async for part in request.stream():
+                parts.append(part)
+                size += len(part)
+                if size > limit:
+                    raise _too_large(limit)
+                grow_to(size)
     except ClientDisconnect:
         raise HttpError(499, "the client has disconnected") from None
-    return bytes(body)
+    return b"".join(parts)
+
+
+def plain_json(body: bytes, content_encoding: str) -> bytes:
+    """Editors on Windows put a byte order mark before a file, and `curl -d @FILE` sends it."""
+    if content_encoding.lower() in ("gzip", "deflate", "br", "zstd", "compress", "x-gzip"):
+        message = f"Content-Encoding {content_encoding} is not supported: send the body as it is"
+        raise HttpError(415, message, code="unsupported_content_encoding")
+    if body.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise RequestError("the body is UTF-16, and JSON must be sent as UTF-8")
+    return body.removeprefix(BOM_UTF8)
+
+
+def read_address(body: bytes) -> Address:
+    """It skips all else, a hundred times as fast as parsing. A bad `n` is the parser's to name."""
+    fields = decode_json(body, "the body", _AddressFields)
+    try:
+        model = msgspec.json.decode(fields.model, type=str | None)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise RequestError("model: Input should be a valid string", param="model") from None
+    choices = 1
+    with suppress(msgspec.DecodeError):
+        choices = msgspec.json.decode(fields.n, type=int)
+    return Address(model or "", choices)
 
 
 def parse_body(body: bytes, shape: type[Body]) -> Body:
@@ -47,7 +87,12 @@ def parse_body(body: bytes, shape: type[Body]) -> Body:
             raise cause from None
         param = ".".join(str(part) for part in fault["loc"] if not _is_type_name(part))
         message = fault["msg"].removeprefix("Value error, ")
-        raise HttpError(400, f"{param}: {message}".lstrip(": "), param=param or None) from None
+        raise RequestError(f"{param}: {message}".lstrip(": "), param=param or None) from None
+
+
+def _too_large(limit: int) -> HttpError:
+    message = f"Request content size exceeds the maximum allowed input size of {limit} bytes."
+    return HttpError(413, f"{message} See --http-max-input-size.", code="content_too_large")
 
 
 def _is_type_name(part: int | str) -> bool:

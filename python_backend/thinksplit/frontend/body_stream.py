@@ -3,18 +3,9 @@
 import asyncio
 
 from starlette.types import Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_TRANSPORT = "thinksplit.transport"
+TRANSPORT_EXTENSION = "thinksplit.transport"
 _MAX_BUFFERED_BYTES = 2**16
-
-
-class HttpProtocol(HttpToolsProtocol):
-    """Shows each request its connection. ASGI's `send` alone takes a task for each stream."""
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self.scope["extensions"] = {_TRANSPORT: {"transport": self.transport}}
 
 
 class BodyStream:
@@ -25,7 +16,7 @@ class BodyStream:
     """
 
     def __init__(self, scope: Scope, send: Send) -> None:
-        extension = scope.get("extensions", {}).get(_TRANSPORT, {})
+        extension = scope.get("extensions", {}).get(TRANSPORT_EXTENSION, {})
         self._transport: asyncio.Transport | None = extension.get("transport")
         self._send = send
         self._backlog = bytearray()

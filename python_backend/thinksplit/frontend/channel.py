@@ -24,6 +24,7 @@ from thinksplit.protocol.messages import (
     Report,
     StreamId,
     Submission,
+    Submit,
     Update,
 )
 from thinksplit.protocol.openai_shapes import merge
@@ -43,17 +44,23 @@ _decode = msgspec.msgpack.Decoder(ChannelUpdate).decode
 
 
 class Channel:
-    def __init__(self, triton: Triton, ensemble: str, engine_step: str) -> None:
+    def __init__(
+        self, triton: Triton, ensemble: str, engine_step: str, on_failure: Callable[[str], None]
+    ) -> None:
+        """`on_failure` is told when one of its own loops has died, and all its streams with it."""
         self.is_open = True
         self.is_retired = False
         """Its steps were loaded anew. It reads its streams to their end, and is to get no more."""
         self._triton = triton
         self._ensemble = ensemble
         self._engine_step = engine_step
+        self._on_failure = on_failure
         self._key = uuid.uuid4().hex
         self._next_number = 0
         self._unsent: deque[Submission] = deque()
         self._is_sending = False
+        self._large_on_their_way: dict[str, range] = {}
+        """The streams of each, by its cancel key."""
         self._receivers: dict[int, Receiver] = {}
         self._unadmitted: set[int] = set()
         self._cancelled: set[int] = set()
@@ -71,8 +78,10 @@ class Channel:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
-    def open(cls, triton: Triton, ensemble: str, engine_step: str) -> "Channel":
-        channel = cls(triton, ensemble, engine_step)
+    def open(
+        cls, triton: Triton, ensemble: str, engine_step: str, on_failure: Callable[[str], None]
+    ) -> "Channel":
+        channel = cls(triton, ensemble, engine_step, on_failure)
         channel._start_reader()
         channel._start(channel._deliver_until_closed())
         channel._start(channel._report_until_closed())
@@ -95,7 +104,7 @@ class Channel:
         self._unadmitted.update(submission.numbers)
         self._has_had_streams = True
         if submission.is_large:
-            self._start(self._send([submission]))
+            self._start(self._send_large(submission))
         else:
             self._unsent.append(submission)
             if not self._is_sending:
@@ -131,16 +140,25 @@ class Channel:
         self._tasks.discard(task)
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             log.error("a channel has failed", exc_info=error)
-            self.fail(GenerationError(f"the channel has failed: {error!r}"))
+            reason = f"a channel has failed: {type(error).__name__}"
+            self.fail(GenerationError(reason))
+            self._on_failure(reason)
 
     async def _send_batches(self) -> None:
         """Submissions that come while a batch is on its way share the next one."""
         while self._unsent:
             count = min(len(self._unsent), _MAX_BATCH)
-            await self._send([self._unsent.popleft() for _ in range(count)])
+            batch = [self._unsent.popleft() for _ in range(count)]
+            await self._send(Submit(self._key, is_large=False), batch)
         self._is_sending = False
 
-    async def _send(self, submissions: list[Submission]) -> None:
+    async def _send_large(self, submission: Submission) -> None:
+        cancel_key = f"{self._key}/{submission.first_number}"
+        self._large_on_their_way[cancel_key] = submission.numbers
+        await self._send(Submit(self._key, is_large=True, cancel_key=cancel_key), [submission])
+        self._large_on_their_way.pop(cancel_key, None)
+
+    async def _send(self, command: Submit, submissions: list[Submission]) -> None:
         wanted = []
         for submission in submissions:
             if self._cancelled.issuperset(submission.numbers) or not self.is_open:
@@ -149,12 +167,17 @@ class Channel:
                 wanted.append(submission)
         try:
             if wanted:
-                await self._triton.submit(self._ensemble, self._key, wanted)
+                await self._triton.submit(self._ensemble, command, wanted)
         except Exception as error:
             if not isinstance(error, EXPECTED_ERRORS):
                 log.exception("a batch could not be submitted")
             for submission in wanted:
-                self._refuse(submission, error)
+                # An unavailable Triton may have taken the batch. Any other fault came before the
+                # engine step, and may be that of one submission.
+                if len(wanted) == 1 or isinstance(error, UnavailableError):
+                    self._refuse(submission, error)
+                else:
+                    await self._send(command, [submission])
 
     def _refuse(self, submission: Submission, error: Exception) -> None:
         for number in self._unadmitted.intersection(submission.numbers):
@@ -259,13 +282,15 @@ class Channel:
     async def _stay_present(self) -> None:
         try:
             await self._triton.stay_present(self._engine_step, self._key)
-        except EXPECTED_ERRORS as error:
-            log.debug("the engine step cannot see whether the frontend lives: %s", error)
+        except Exception as error:
+            _log_failure("the engine step cannot see whether the frontend lives", error)
         else:
             self.close()
 
     def _beat(self) -> None:
         """Renews the lease, or closes an idle channel, which would keep a model from unloading."""
+        if not self.is_over:  # This comes first, so that no fault below ends the beats.
+            asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
         if self._receivers or self._has_had_streams:
             self._has_had_streams = False
             self._has_news_to_report.set()
@@ -275,8 +300,6 @@ class Channel:
         self._silent_beats = self._silent_beats + 1 if self._is_in_doubt else 0
         if self._silent_beats > _MAX_SILENT_BEATS:
             self.fail(UnavailableError("Triton has stopped answering"))
-        if not self.is_over:
-            asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
 
     async def _report_until_closed(self) -> None:
         report = Report()
@@ -289,17 +312,35 @@ class Channel:
             report = Report(
                 renewed=[self._key],
                 cancelled=[StreamId(self._key, number) for number in stopping],
+                withdrawn=self._take_withdrawn(),
                 closed=[] if self.is_open else [self._key],
                 awaited=[self._key] if self._receivers else [],
             )
             try:
                 await self._triton.report(self._engine_step, report)
-            except EXPECTED_ERRORS as error:
-                log.debug("the engine step did not take a report: %s", error)
+            except Exception as error:
+                _log_failure("the engine step did not take a report", error)
                 self._cancelled |= stopping & self._receivers.keys()
                 self._is_in_doubt = True
             else:
                 self._is_in_doubt = bool(report.closed)
+
+    def _take_withdrawn(self) -> list[str]:
+        if not self._cancelled:
+            return []
+        large = self._large_on_their_way
+        keys = [key for key, numbers in large.items() if self._cancelled.issuperset(numbers)]
+        for key in keys:
+            del large[key]
+        return keys
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    """While Triton stops, these calls are bound to fail, and their streams get the reason."""
+    if isinstance(error, UnavailableError):
+        log.debug("%s: %s", what, error)
+    else:
+        log.error("%s", what, exc_info=error)
 
 
 def _joined(earlier: ChannelUpdate, later: ChannelUpdate) -> ChannelUpdate:

@@ -34,3 +34,13 @@ class HttpError(Exception):
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         error = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
         return {"error": error}
+
+    def headers(self) -> dict[str, str]:
+        return {"retry-after": "1"} if self.status == 503 else {}
+
+
+class Overloaded(HttpError):
+    """A refusal at the door, which logs these by their number and not one by one."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(503, message, code="unavailable")

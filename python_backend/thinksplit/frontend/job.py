@@ -26,8 +26,12 @@ class Job:
     spellings: Mapping[str, str] = field(default_factory=dict)
     """The API's own name for a sampling field, which an error's `param` must have."""
 
+    @property
+    def choices(self) -> int:
+        return len(self.prompts) * self.choices_per_prompt
+
     def __post_init__(self) -> None:
-        choices = len(self.prompts) * self.choices_per_prompt
+        choices = self.choices
         if choices == 1:
             return
         options = len(msgspec.json.encode([self.split, self.sampling]))

@@ -1,14 +1,13 @@
-"""The models that Triton serves, and their health.
-
-Triton can call a model ready while one of its steps is dead. So health is a request that passes
-through all three steps but needs no room in the engine: load alone never fails it.
-"""
+"""The models that Triton serves: which there are, whether they can serve, and loading them."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Collection, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -16,14 +15,18 @@ from thinksplit.chat import ChatTemplate
 from thinksplit.errors import RequestError, SetupError, UnavailableError
 from thinksplit.frontend.channel import Channel
 from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.health import STUCK_SECONDS, ask_steps
 from thinksplit.frontend.triton_client import Triton
 from thinksplit.protocol.errors import EXPECTED_ERRORS
 from thinksplit.protocol.messages import Description
+from thinksplit.protocol.settings import start_timeout
 from thinksplit.protocol.tensors import STEPS
 
 log = logging.getLogger("thinksplit")
 
 _POLL_SECONDS = 1.0
+_SHUTDOWN_SECONDS = 30
+"""For an engine to release its model, once the live requests have had their time."""
 _CANNOT_SERVE: tuple[type[Exception], ...] = (*EXPECTED_ERRORS, SetupError, msgspec.MsgspecError)
 
 
@@ -47,7 +50,8 @@ class ServedModel:
         last = self.channels[-1] if self.channels else None
         if last is None or last.is_retired or not last.is_open:
             self.channels = [channel for channel in self.channels if not channel.is_over]
-            self.channels.append(Channel.open(triton, self.ensemble, self.description.engine_step))
+            engine_step = self.description.engine_step
+            self.channels.append(Channel.open(triton, self.ensemble, engine_step, self.fail))
         return self.channels[-1]
 
     def card(self, name: str) -> dict[str, Any]:
@@ -79,7 +83,13 @@ class Models:
         self._ever_listed: set[str] = set()
         self._trouble: str | None = "Triton has not answered yet"
         self._refreshing = asyncio.Lock()
-        self._changing = asyncio.Lock()
+        self._examinations: dict[str, asyncio.Task[str | None]] = {}
+        self._change_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._changes: set[asyncio.Task[None]] = set()
+
+    @property
+    def loaded(self) -> Collection[ServedModel]:
+        return self._loaded.values()
 
     @property
     def failure(self) -> str | None:
@@ -89,7 +99,9 @@ class Models:
 
     @property
     def is_refreshing(self) -> bool:
-        return self._refreshing.locked()
+        return self._refreshing.locked() or not all(
+            each.done() for each in self._examinations.values()
+        )
 
     @property
     def channels(self) -> list[Channel]:
@@ -129,27 +141,36 @@ class Models:
         ensemble = known.get(name, name)
         if ensemble.endswith(STEPS):  # Triton would start it anew, beside its live streams.
             raise RequestError(f"'{name}' is a step: load its ensemble")
-        async with self._changing:
+        async with self._change_locks.setdefault(ensemble, asyncio.Lock()):
             if ensemble in self._loaded:
                 raise RequestError(
                     f"Model '{name}' is already loaded. "
                     "Loading and unloading need --model-control-mode explicit."
                 )
-            await self._triton.load(ensemble)
-            await self.refresh()
+            seconds = start_timeout()
+            late = f"'{name}' has not loaded in {seconds:g} seconds. Triton goes on loading it."
+            await self._change(self._triton.load(ensemble), seconds, late)
         return self.find(ensemble)
 
-    async def unload(self, name: str) -> None:
-        """The ensemble goes first. Its live streams need the steps until they have finished."""
-        async with self._changing:
-            model = self.find(name)
-            await self._triton.unload(model.ensemble)
-            await asyncio.gather(*map(self._triton.unload, model.steps))
-            await self.refresh()
+    async def unload(self, name: str, drain_seconds: float) -> None:
+        async with self._change_locks.setdefault(self.find(name).ensemble, asyncio.Lock()):
+            seconds = drain_seconds + _SHUTDOWN_SECONDS
+            late = (
+                f"'{name}' takes no new request, but has not unloaded in {seconds:g} seconds. "
+                "It does once its open requests have ended. "
+                "Some releases of Triton never end one that a gRPC client has cancelled."
+            )
+            await self._change(self._unload(self.find(name)), seconds, late)
 
     async def watch(self) -> None:
         while True:
-            await self.refresh()
+            try:
+                await self.refresh()
+            except Exception as error:  # Health must not stay at its last value.
+                trouble = f"the models cannot be checked: {type(error).__name__}"
+                if trouble != self._trouble:
+                    log.exception("the models cannot be checked")
+                self._trouble = trouble
             await asyncio.sleep(_POLL_SECONDS)
 
     async def refresh(self) -> None:
@@ -161,10 +182,42 @@ class Models:
                 self._report(str(error))
                 return
             self._ever_listed.update(ensembles)
-            troubles = await asyncio.gather(*map(self._examine, ensembles))
+            troubles = await self._examine_all(ensembles)
             known = self._ever_loaded
             self._loaded = {name: known[name] for name in ensembles if name in known}
             self._report(next(filter(None, troubles), None))
+
+    async def _unload(self, model: ServedModel) -> None:
+        """The ensemble goes first. Its live streams need the steps until they have finished."""
+        if await self._triton.unload(model.ensemble):
+            await asyncio.gather(*map(self._triton.unload, model.steps))
+
+    async def _change(self, work: Coroutine[Any, Any, None], seconds: float, late: str) -> None:
+        """Triton cannot take a load or an unload back, so one that is late goes on."""
+        change = asyncio.create_task(work)
+        self._changes.add(change)
+        change.add_done_callback(self._changes.discard)
+        await asyncio.wait([change], timeout=seconds)
+        if not change.done():
+            log.error("%s", late)
+            change.add_done_callback(_log_late_failure)
+            raise HttpError(504, late, code="timeout")
+        change.result()
+        await self.refresh()
+
+    async def _examine_all(self, ensembles: list[str]) -> list[str | None]:
+        """A busy model's examination outlasts this call, and holds up no later one."""
+        running = self._examinations
+        due = [name for name in ensembles if name not in running or running[name].done()]
+        for name in due:
+            running[name] = asyncio.create_task(self._examine(name))
+        if due:
+            await asyncio.wait([running[name] for name in due], timeout=STUCK_SECONDS)
+        unknown = [name for name in ensembles if name not in self._ever_loaded]
+        return [
+            running[name].result() if running[name].done() else f"{name} has not answered yet"
+            for name in unknown
+        ]
 
     def _report(self, trouble: str | None) -> None:
         if trouble and trouble != self._trouble:
@@ -176,28 +229,39 @@ class Models:
         model = self._ever_loaded.get(ensemble)
         try:
             if model is None:
-                description = await self._describe(ensemble)
-                model = ServedModel(ensemble, description, self._compile(description))
-            elif (await self._triton.check_health(ensemble)).steps != model.description.steps:
+                description = await self._describe(ensemble, [])
+                model = ServedModel(ensemble, description, ChatTemplate(description.chat))
+            elif await self._was_loaded_anew(model):
                 for channel in model.channels:
                     channel.is_retired = True
-                description = await self._describe(ensemble)
-                model.description, model.template = description, self._compile(description)
-        except _CANNOT_SERVE as error:
+                description = await self._describe(ensemble, model.steps)
+                model.description, model.template = description, ChatTemplate(description.chat)
+        except Exception as error:
+            if not isinstance(error, _CANNOT_SERVE) and not (model and model.failure):
+                log.exception("%s cannot be checked", ensemble)
             if await self._was_unloaded(ensemble):
                 return None
             if model is None:
                 return f"{ensemble} cannot serve: {error}"
-            model.fail(str(error))
+            model.fail(str(error) or type(error).__name__)
         else:
             model.failure = None
             self._ever_loaded[ensemble] = model
         return None
 
-    async def _describe(self, ensemble: str) -> Description:
-        description = await self._triton.describe(ensemble)
-        if not description.steps:
+    async def _was_loaded_anew(self, model: ServedModel) -> bool:
+        """Raises unless all its steps can serve."""
+        ask = partial(self._triton.check_health, model.ensemble)
+        return (await ask_steps(self._triton, model.steps, ask)).steps != model.description.steps
+
+    async def _describe(self, ensemble: str, steps: list[str]) -> Description:
+        description = await ask_steps(self._triton, steps, partial(self._triton.describe, ensemble))
+        if not description.max_live_requests:
             raise SetupError("its Triton runs an older release of thinksplit than this frontend")
+        if self._chat_template:
+            description.chat = msgspec.structs.replace(
+                description.chat, template=self._chat_template
+            )
         return description
 
     async def _was_unloaded(self, ensemble: str) -> bool:
@@ -207,6 +271,7 @@ class Models:
         except UnavailableError:
             return False
 
-    def _compile(self, description: Description) -> ChatTemplate:
-        template = self._chat_template or description.chat.template
-        return ChatTemplate(msgspec.structs.replace(description.chat, template=template))
+
+def _log_late_failure(change: asyncio.Task[None]) -> None:
+    if not change.cancelled() and (error := change.exception()):
+        log.error("a late load or unload has failed: %s", error)

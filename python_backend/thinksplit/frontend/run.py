@@ -24,11 +24,11 @@ class Run:
         """The sampling fields that the engine does not apply. Complete once it is admitted."""
         self.backlog: list[tuple[int, Update]] = []
         self._channel = channel
-        self._job = job
-        self._job_id = job_id
-        self._defaults = defaults
+        self._spellings = job.spellings
+        self._unsubmitted = list(_submissions(job, job_id, defaults))
         self._write: Write | None = None
         self._on_end: Callable[[Run], None] | None = None
+        self._on_admission: Callable[[], None] | None = None
         self._unadmitted: set[int] = set()
         self._unfinished: dict[int, int] = {}
         """Each with its stream's number."""
@@ -36,11 +36,14 @@ class Run:
         self._is_decided = asyncio.Event()
         self._has_ended = asyncio.Event()
 
-    def start(self, on_end: Callable[["Run"], None]) -> None:
-        self._on_end = on_end
-        count = self._job.choices_per_prompt
-        for index, submission in enumerate(self._submissions()):
-            choices = range(index * count, (index + 1) * count)
+    def start(
+        self, on_end: Callable[["Run"], None], on_admission: Callable[[], None] | None = None
+    ) -> None:
+        self._on_end, self._on_admission = on_end, on_admission
+        # A run lasts for minutes, and must not keep its prompts in memory for that long.
+        submissions, self._unsubmitted = self._unsubmitted, []
+        for index, submission in enumerate(submissions):
+            choices = range(index * submission.choices, (index + 1) * submission.choices)
             receivers = [partial(self._receive, choice) for choice in choices]
             self._unadmitted.update(choices)
             numbers = self._channel.submit(submission, receivers)
@@ -86,7 +89,7 @@ class Run:
                 if not self._unfinished:
                     self._end()
         if failure := update.failure:
-            param = failure.param and self._job.spellings.get(failure.param, failure.param)
+            param = failure.param and self._spellings.get(failure.param, failure.param)
             self.abort(msgspec.structs.replace(failure, param=param).exception())
 
     def _admit(self, choice: int, update: Update) -> None:
@@ -94,6 +97,8 @@ class Run:
         self.ignored_fields.update(update.ignored_fields)
         if not self._unadmitted:
             self._is_decided.set()
+            if self._on_admission:
+                self._on_admission()
 
     def _end(self) -> None:
         self._is_decided.set()
@@ -101,18 +106,18 @@ class Run:
         if self._on_end:
             self._on_end(self)
 
-    def _submissions(self) -> Iterator[Submission]:
-        job = self._job
-        split_config = msgspec.json.encode(job.split).decode()
-        sampling_config = msgspec.json.encode(job.sampling).decode()
-        for prompt in job.prompts:
-            yield Submission(
-                choices=job.choices_per_prompt,
-                request_id=self._job_id,
-                is_streamed=job.stream,
-                text_input=prompt.text,
-                literal_spans=list(prompt.literal_spans),
-                split_config=split_config,
-                sampling_config=sampling_config,
-                defaults=self._defaults,
-            )
+
+def _submissions(job: Job, job_id: str, defaults: Defaults) -> Iterator[Submission]:
+    split_config = msgspec.json.encode(job.split).decode()
+    sampling_config = msgspec.json.encode(job.sampling).decode()
+    for prompt in job.prompts:
+        yield Submission(
+            choices=job.choices_per_prompt,
+            request_id=job_id,
+            is_streamed=job.stream,
+            text_input=prompt.text,
+            literal_spans=list(prompt.literal_spans),
+            split_config=split_config,
+            sampling_config=sampling_config,
+            defaults=defaults,
+        )

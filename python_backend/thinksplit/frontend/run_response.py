@@ -34,6 +34,11 @@ def json_response(value: object, status: int = 200, **headers: str) -> Response:
     return Response(msgspec.json.encode(value), status, named, "application/json")
 
 
+async def wait_for_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 @dataclass
 class RunResponse:
     """An ASGI response. Nothing is sent before Triton admits the run, so a refusal has a status."""
@@ -64,8 +69,7 @@ class RunResponse:
         return headers
 
     async def _watch_client(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
+        await wait_for_disconnect(receive)
         self.run.abort(HttpError(499, "the client has disconnected"))
 
     async def _stream(self, scope: Scope, send: Send) -> None:

@@ -10,13 +10,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import uvicorn
 import uvloop
 
 from thinksplit.errors import UnavailableError
 from thinksplit.frontend.app import Frontend
-from thinksplit.frontend.body_stream import HttpProtocol
+from thinksplit.frontend.connection import IDLE_SECONDS, Connections, FrontendConnection
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.system import bind, calm_garbage_collector, log_to_terminal, start_python
 
@@ -97,14 +99,17 @@ async def _serve(
     await frontend.models.refresh()
     calm_garbage_collector()
     watcher = asyncio.create_task(frontend.models.watch())
+    connections = Connections()
+    frontend.door.max_requests = connections.max_requests
+    protocol: Any = partial(FrontendConnection, connections, frontend.objection_to)
     config = uvicorn.Config(
         frontend.app(),
-        http=HttpProtocol,
+        http=protocol,
         lifespan="off",
         ws="none",
         access_log=False,
         log_level="warning" if settings.log_level == "info" else settings.log_level,
-        timeout_keep_alive=75,  # Longer than a proxy's, so that it never reuses a closing socket.
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=3,
     )
     server = _Uvicorn(config)

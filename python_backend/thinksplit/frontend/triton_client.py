@@ -76,6 +76,10 @@ class Triton(Protocol):
     async def load(self, ensemble: str) -> None: ...
 
     @abstractmethod
+    async def queued_seconds(self) -> dict[str, float]:
+        """For each model, how long the requests that it has finished had waited for it, in all."""
+
+    @abstractmethod
     async def close(self) -> None: ...
 
     @abstractmethod
@@ -89,20 +93,19 @@ class Triton(Protocol):
 
     async def describe(self, ensemble: str) -> Description:
         inputs: dict[str, InputValue] = {**_NO_PROMPT, "describe": True}
-        data = await self._ask(Inference(ensemble, inputs, "description", timeout=_CALL_SECONDS))
+        data = await self._ask(Inference(ensemble, inputs, "description"))
         return msgspec.json.decode(data[4:], type=Description)  # After the string's length.
 
     async def check_health(self, ensemble: str) -> Health:
-        inference = Inference(ensemble, _NO_PROMPT, "events", Health(), timeout=_CALL_SECONDS)
+        inference = Inference(ensemble, _NO_PROMPT, "events", Health())
         return msgspec.msgpack.decode(await self._ask(inference), type=Health)
 
     def read_channel(self, ensemble: str, channel: str) -> AsyncGenerator[bytes, None]:
         return self.infer(Inference(ensemble, _NO_PROMPT, "events", ReadChannel(channel)))
 
-    async def submit(self, ensemble: str, channel: str, submissions: list[Submission]) -> None:
+    async def submit(self, ensemble: str, command: Submit, submissions: list[Submission]) -> None:
         """Returns once the engine step has them. All else comes through the channel."""
         inputs = {"text_input": msgspec.json.encode(submissions).decode()}
-        command = Submit(channel, is_large=any(each.is_large for each in submissions))
         await self._ask(Inference(ensemble, inputs, "events", command))
 
     async def report(self, engine_step: str, report: Report) -> None:
@@ -128,11 +131,12 @@ class Triton(Protocol):
             and "split_config" in await self._input_names(name)
         ]
 
-    async def unload(self, model: str) -> None:
-        """Returns once the model's last request has ended."""
+    async def unload(self, model: str) -> bool:
+        """Returns once the model's last request has ended: false if it is being loaded anew."""
         await self._begin_unload(model)
-        while (await self._states()).get(model) == "UNLOADING":
-            await asyncio.sleep(0.1)
+        while (state := (await self._states()).get(model)) == "UNLOADING":
+            await asyncio.sleep(0.2)
+        return state not in ("LOADING", "READY")
 
 
 class TritonClient(Triton):
@@ -174,6 +178,12 @@ class TritonClient(Triton):
         request = service_pb2.RepositoryModelLoadRequest(model_name=ensemble)
         with self._reaching(may_refuse=True):
             await self._stub.RepositoryModelLoad(request, metadata=self._metadata)
+
+    async def queued_seconds(self) -> dict[str, float]:
+        with self._reaching():
+            request = service_pb2.ModelStatisticsRequest()
+            statistics = await self._stub.ModelStatistics(request, **self._quick)
+        return {each.name: each.inference_stats.queue.ns / 1e9 for each in statistics.model_stats}
 
     async def _begin_unload(self, model: str) -> None:
         request = service_pb2.RepositoryModelUnloadRequest(model_name=model)

@@ -16,9 +16,11 @@ import msgspec
 
 from thinksplit.errors import GenerationError, UnavailableError
 from thinksplit.generation.pacer import Pacer
+from thinksplit.generation.supervisor import Supervisor
 from thinksplit.protocol.errors import UNPACKABLE_ERRORS, Failure
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
+    LARGE_NEWS_BYTES,
     TOLERATED_LAG_SECONDS,
     Chunk,
     End,
@@ -41,6 +43,7 @@ _ITERATION_SECONDS = 0.02
 _WAIT_PER_STREAM_SECONDS = 0.0001
 _LEAST_SPACING_SECONDS = 0.002
 _RETRY_SECONDS = 0.25
+_ATTEMPTS_WITH_LARGE_NEWS = 3
 _ATTEMPTS_WITH_NEWS = 20
 _ATTEMPTS_TO_END = 2400
 """Triton holds a request until its last chunk, so a small one is tried for ten minutes."""
@@ -52,7 +55,8 @@ Abort = Callable[[StreamId, Exception], None]
 class ChunkSender(Protocol):
     """Answers one of Triton's requests, which ends with the chunk that is final."""
 
-    def send(self, chunk: Chunk, *, is_final: bool) -> None: ...
+    def send(self, chunk: Chunk, *, is_final: bool) -> None:
+        """If this raises, nothing was sent, and the request is still open."""
 
 
 class OpenRequest(Protocol):
@@ -66,7 +70,7 @@ class Channel(ABC):
     is_shared: bool
     _lease_seconds: float
 
-    def __init__(self, key: str, pacer: Pacer, abort: Abort) -> None:
+    def __init__(self, key: str, loop: Supervisor, pacer: Pacer, abort: Abort) -> None:
         self.key = key
         self.live: set[int] = set()
         """The streams that have been submitted and have not ended."""
@@ -74,7 +78,7 @@ class Channel(ABC):
         self.is_closing = False
         self.is_over = False
         """The last chunk has left, or nothing can be sent any more."""
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._pacer = pacer
         self._abort = abort
         self._senders: deque[ChunkSender] = deque()
@@ -191,7 +195,7 @@ class Channel(ABC):
         if self._failed_attempts == 1:
             log.error("a chunk could not be sent", exc_info=error)
         if self._failed_attempts < _ATTEMPTS_WITH_NEWS:
-            self._discard_unpackable_streams()
+            self._discard_streams_at_fault(error)
         else:
             self.is_closing = True
             self.is_over = self._failed_attempts >= _ATTEMPTS_TO_END
@@ -202,15 +206,18 @@ class Channel(ABC):
         self._is_waiting_to_retry = False
         self._send()
 
-    def _discard_unpackable_streams(self) -> None:
-        """An engine's odd value, such as a number of NumPy's, must not fail the other streams."""
+    def _discard_streams_at_fault(self, cause: Exception) -> None:
+        """One stream's odd value, such as NumPy's number, or its size must not fail the others."""
         chunk = self._chunk
         for number in [*self.live, *chunk.ends]:
             parts = (chunk.starts, chunk.tokens, chunk.logprobs, chunk.ends)
             try:
-                msgspec.msgpack.encode([part.get(number) for part in parts])
+                size = len(msgspec.msgpack.encode([part.get(number) for part in parts]))
             except UNPACKABLE_ERRORS as error:
                 self._discard(number, GenerationError(f"the engine gave an odd value: {error}"))
+                continue
+            if size > LARGE_NEWS_BYTES and self._failed_attempts >= _ATTEMPTS_WITH_LARGE_NEWS:
+                self._discard(number, UnavailableError(f"its tokens could not be sent: {cause}"))
 
     def _discard(self, number: int, error: Exception) -> None:
         """Puts a failure in place of all the stream's unsent news."""
@@ -232,8 +239,10 @@ class PrivateChannel(Channel):
     is_shared = False
     _lease_seconds = PRIVATE_LEASE_SECONDS
 
-    def __init__(self, key: str, pacer: Pacer, abort: Abort, sender: ChunkSender) -> None:
-        super().__init__(key, pacer, abort)
+    def __init__(
+        self, key: str, loop: Supervisor, pacer: Pacer, abort: Abort, sender: ChunkSender
+    ) -> None:
+        super().__init__(key, loop, pacer, abort)
         self._senders.append(sender)
         self._chunks_at_renewal = 0
 
@@ -265,8 +274,8 @@ class SharedChannel(Channel):
     is_lease_running = True
     _lease_seconds = SHARED_LEASE_SECONDS
 
-    def __init__(self, key: str, pacer: Pacer, abort: Abort) -> None:
-        super().__init__(key, pacer, abort)
+    def __init__(self, key: str, loop: Supervisor, pacer: Pacer, abort: Abort) -> None:
+        super().__init__(key, loop, pacer, abort)
         self._presence: OpenRequest | None = None
 
     def send_through(self, sender: ChunkSender) -> None:

@@ -4,10 +4,10 @@ While there is room, each token goes out at once. When there is none, channels w
 each takes all its new tokens with it.
 """
 
-import asyncio
 import os
 from collections.abc import Callable
 
+from thinksplit.generation.supervisor import Supervisor
 from thinksplit.protocol.messages import TOLERATED_LAG_SECONDS
 
 _TICK_SECONDS = 0.02
@@ -26,10 +26,10 @@ def affordable_rate() -> float:
 
 
 class Pacer:
-    def __init__(self, messages_per_second: float) -> None:
+    def __init__(self, messages_per_second: float, loop: Supervisor) -> None:
         self.lag = 0.0
         """How long chunks have lately waited for postprocessing, in seconds."""
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._limit = messages_per_second
         self._credit = 1.0
         self._credited_at = self._loop.time()

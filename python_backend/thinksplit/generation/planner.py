@@ -1,7 +1,7 @@
 """Turns a request into a generation that the engine can run, or refuses it."""
 
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import msgspec
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Engine, EngineSetup, Generation, Output, check_fields
 from thinksplit.errors import ContextLengthError, RequestError
+from thinksplit.generation.checks import GuideChecker
 from thinksplit.generation.steering import SteeredTurn, Steering
 from thinksplit.protocol.messages import RequestContext
 from thinksplit.protocol.options import Defaults, merge_sampling
@@ -31,6 +32,7 @@ class Planner:
         self, engine: Engine, setup: EngineSetup, splitter: Splitter, default_max_tokens: int
     ) -> None:
         self._engine = engine
+        self._guides = GuideChecker(engine)
         self._splitter = splitter
         self._encoder = PromptEncoder(setup.checkpoint)
         self._vocabulary_size = setup.checkpoint.tokenizer.get_vocab_size()
@@ -39,7 +41,14 @@ class Planner:
         of_model = _model_defaults(engine, setup.checkpoint.generation_config)
         self._defaults = Defaults(sampling=of_model | {"max_tokens": default_max_tokens})
 
-    async def plan(self, context: RequestContext, prompt_ids: list[int], choice: int = 0) -> Plan:
+    async def plan(
+        self,
+        context: RequestContext,
+        prompt_ids: list[int],
+        choice: int = 0,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> Plan:
+        """`on_progress` hears of the engine's work that a plan's outputs do not show."""
         context_length = self._engine.context_length
         room = context_length - len(prompt_ids)
         if room < 1:
@@ -62,11 +71,13 @@ class Planner:
 
         budget = None if config.thinking_token_budget == -1 else config.thinking_token_budget
         steering = Steering(context.split.options, budget, config.guide)
+        self._engine.check(sampling, None)
         if not steering.is_needed:
-            self._engine.check(sampling, None)
             return Plan(self._engine.generate(generation), ignored_fields)
-        turn = SteeredTurn(self._engine, self._splitter, self._encoder, generation, steering)
-        await turn.check()
+        turn = SteeredTurn(
+            self._engine, self._splitter, self._encoder, generation, steering, on_progress
+        )
+        await turn.check(self._guides.check)
         return Plan(turn.run(), ignored_fields)
 
     def engine_failure(self) -> str | None:

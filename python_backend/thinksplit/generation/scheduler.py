@@ -9,6 +9,7 @@ import asyncio
 import logging
 import uuid
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -22,7 +23,10 @@ from thinksplit.generation.channel import (
 )
 from thinksplit.generation.pacer import Pacer, affordable_rate
 from thinksplit.generation.planner import Planner
+from thinksplit.generation.supervisor import Supervisor
+from thinksplit.generation.watchdog import Watchdog
 from thinksplit.protocol.errors import EXPECTED_ERRORS, STOPPED, Failure
+from thinksplit.protocol.limits import too_many_streams
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
     Batch,
@@ -40,9 +44,11 @@ log = logging.getLogger("thinksplit")
 _TICK_SECONDS = HEARTBEAT_SECONDS / 2
 _EARLY_STOP_SECONDS = 600.0
 _MAX_EARLY_STOPS = 100_000
+_SUSPECT_SECONDS = 2.0
+"""If a stream is given up after the engine has been silent for this long, the engine is tried."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _LiveStream:
     id: StreamId
     channel: Channel
@@ -56,20 +62,26 @@ class Scheduler:
     def __init__(self, planner: Planner, settings: Settings) -> None:
         self.failure: str | None = None
         """Why no request can be served any more."""
-        self._loop = asyncio.get_running_loop()
+        self._loop = Supervisor(self._fail)
         self._planner = planner
         self._settings = settings
-        self._pacer = Pacer(settings.max_message_rate or affordable_rate())
+        self._pacer = Pacer(settings.max_message_rate or affordable_rate(), self._loop)
         self._channels: dict[str, Channel] = {}
         self._streams: dict[StreamId, _LiveStream] = {}
         self._early_stops: OrderedDict[str, float] = OrderedDict()
-        self._silent_seconds = 0.0
+        self._watchdog = Watchdog()
         self._check_up: asyncio.Task[None] | None = None
-        self._ticker = asyncio.create_task(self._keep_ticking())
+        self._ticker = self._loop.start(self._keep_ticking())
+
+    def run(self, work: Callable[[], None]) -> None:
+        """For calls of the methods below, which leave streams in doubt if they fail half way."""
+        self._loop.call(work)
 
     def submit(self, context: RequestContext, prompt_ids: list[int], sender: ChunkSender) -> None:
         """For a caller without a channel, who gets a private one."""
-        channel = PrivateChannel(uuid.uuid4().hex, self._pacer, self._abort_by_id, sender)
+        channel = PrivateChannel(
+            uuid.uuid4().hex, self._loop, self._pacer, self._abort_by_id, sender
+        )
         self._channels[channel.key] = channel
         self._admit(channel, 0, context, prompt_ids)
 
@@ -93,10 +105,11 @@ class Scheduler:
         for stream in streams:
             self._abort(stream, StoppedError(STOPPED))
         if not streams:  # The stop may have overtaken its request.
-            self._early_stops.pop(cancel_key, None)
-            self._early_stops[cancel_key] = self._loop.time() + _EARLY_STOP_SECONDS
-            if len(self._early_stops) > _MAX_EARLY_STOPS:
-                self._early_stops.popitem(last=False)
+            self._remember_stop(cancel_key)
+
+    def take_early_stop(self, cancel_key: str) -> bool:
+        """Whether a stop came before its request. It stops only that one request."""
+        return self._early_stops.pop(cancel_key, None) is not None
 
     def take_report(self, report: Report) -> list[str]:
         """Returns those of the report's silent channels that are closed."""
@@ -108,6 +121,8 @@ class Scheduler:
                 channel.keep_alive()
         for stream_id in report.cancelled:
             self._abort_by_id(stream_id, StoppedError("the stream's reader has stopped it"))
+        for cancel_key in report.withdrawn:
+            self._remember_stop(cancel_key)
         for key in report.closed:
             if channel := self._channels.get(key):
                 self._close(channel, StoppedError("the stream's reader has closed its channel"))
@@ -123,6 +138,12 @@ class Scheduler:
             task.cancel()
         await asyncio.wait(running, timeout=5)
 
+    def _remember_stop(self, cancel_key: str) -> None:
+        self._early_stops.pop(cancel_key, None)
+        self._early_stops[cancel_key] = self._loop.time() + _EARLY_STOP_SECONDS
+        if len(self._early_stops) > _MAX_EARLY_STOPS:
+            self._early_stops.popitem(last=False)
+
     def _shared(self, key: str) -> SharedChannel:
         """A frontend's requests can overtake each other, so whichever comes first opens it."""
         channel = self._channels.get(key)
@@ -130,34 +151,38 @@ class Scheduler:
             self._close(channel, StoppedError("the stream's channel has closed"))
             channel = None
         if not isinstance(channel, SharedChannel):
-            channel = self._channels[key] = SharedChannel(key, self._pacer, self._abort_by_id)
+            channel = self._channels[key] = SharedChannel(
+                key, self._loop, self._pacer, self._abort_by_id
+            )
         channel.renew()
         return channel
 
     def _admit(
         self, channel: Channel, first_number: int, context: RequestContext, prompt_ids: list[int]
     ) -> None:
+        # One refused choice fails its whole request, so all get in or none.
+        error = self._objection(channel, context)
         for choice in range(context.choices):
             stream_id = StreamId(channel.key, first_number + choice)
             if stream_id in self._streams:
                 log.error("a frontend has submitted the same stream twice")
-            elif error := self._objection(channel, context):
+            elif error:
                 channel.end(stream_id.number, End(Failure.of(error)))
             else:
                 stream = _LiveStream(stream_id, channel, context.cancel_key, choice)
                 self._streams[stream_id] = stream
                 channel.live.add(stream_id.number)
-                stream.task = asyncio.create_task(self._run(stream, context, prompt_ids))
+                stream.task = self._loop.start(self._run(stream, context, prompt_ids))
 
     def _objection(self, channel: Channel, context: RequestContext) -> Exception | None:
         if self.failure:
             return UnavailableError(self.failure)
         if channel.is_closing:
             return UnavailableError("the stream's channel has closed")
-        if self._early_stops.pop(context.cancel_key, None):
+        if self.take_early_stop(context.cancel_key):
             return StoppedError(STOPPED)
-        if len(self._streams) >= (limit := self._settings.max_live_requests):
-            return UnavailableError(f"the server is at its limit of {limit} live requests")
+        if len(self._streams) + context.choices > (limit := self._settings.max_live_requests):
+            return UnavailableError(too_many_streams(limit))
         return None
 
     async def _run(
@@ -167,12 +192,16 @@ class Scheduler:
         # Nobody waits for the tokens of a whole answer, so they ride on other chunks.
         is_awaited = context.split.is_streamed or bool(context.split.options.stop)
         is_first = True
+        note_progress = self._watchdog.note_progress
         try:
-            outputs, ignored_fields = await self._planner.plan(context, prompt_ids, stream.choice)
+            outputs, ignored_fields = await self._planner.plan(
+                context, prompt_ids, stream.choice, note_progress
+            )
+            self._watchdog.watch(stream)
             channel.start(number, Start(context.split, ignored_fields))
             async with aclosing(outputs):
                 async for token_ids, ending, logprobs, cached_tokens in outputs:
-                    self._silent_seconds = 0.0
+                    note_progress()
                     if cached_tokens:
                         stream.cached_tokens = cached_tokens
                     if token_ids:
@@ -196,15 +225,18 @@ class Scheduler:
             if not isinstance(error, RequestError):
                 is_bug = not isinstance(error, EXPECTED_ERRORS)
                 log.error("the engine failed: %s", failure.message, exc_info=is_bug)
-                self._check_up = self._check_up or asyncio.create_task(self._check_engine())
+                self._start_check_up()
 
     def _end(self, stream: _LiveStream, outcome: Ending | Failure) -> None:
         if self._streams.get(stream.id) is stream:
             del self._streams[stream.id]
+            self._watchdog.forget(stream)
             stream.channel.end(stream.id.number, End(outcome, stream.cached_tokens))
 
     def _abort(self, stream: _LiveStream, error: Exception) -> None:
         """End a stream without waiting for the engine, which may never answer a queued one."""
+        if self._watchdog.silent_seconds >= _SUSPECT_SECONDS:
+            self._start_check_up()  # Clients that give up early must not hide a hung engine.
         self._end(stream, Failure.of(error))
         if stream.task:
             stream.task.cancel()
@@ -218,19 +250,32 @@ class Scheduler:
             self._abort_by_id(StreamId(channel.key, number), error)
         channel.close()
 
+    def _start_check_up(self) -> None:
+        if not self._check_up and not self.failure:
+            self._check_up = self._loop.start(self._check_engine())
+
     async def _check_engine(self) -> None:
         """Tell one request's failure from a dead engine, by asking for a single token."""
+        self._watchdog.watch(self)
         try:
             await self._planner.try_engine()
-        except RequestError:
-            pass
+            self._watchdog.note_progress()
+        except RequestError as error:
+            log.info("the engine lives, but has refused a trial request: %s", error)
         except Exception as error:
             self._give_up(f"the engine is broken: {error}")
+        self._watchdog.forget(self)
         self._check_up = None
 
     def _give_up(self, reason: str) -> None:
         log.error("%s", reason)
         self._break(reason)
+
+    def _fail(self, error: BaseException) -> None:
+        """A task or a timer has died, and nobody can tell which streams still needed it."""
+        if not self.failure:
+            log.error("the scheduler has failed", exc_info=error)
+            self._break(f"the scheduler has failed: {error!r}")
 
     def _break(self, reason: str) -> None:
         self.failure = reason
@@ -241,13 +286,8 @@ class Scheduler:
         # Time is counted in ticks, so that a pause of this process is held against nobody.
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            try:
-                self._tend_channels()
-                self._watch_engine()
-            except Exception as error:
-                if not self.failure:
-                    log.exception("the scheduler has failed")
-                    self._break(f"the scheduler has failed: {error!r}")
+            self._loop.call(self._tend_channels)
+            self._loop.call(self._watch_engine)
 
     def _tend_channels(self) -> None:
         while self._early_stops and next(iter(self._early_stops.values())) < self._loop.time():
@@ -265,8 +305,8 @@ class Scheduler:
     def _watch_engine(self) -> None:
         if self.failure:
             return
-        self._silent_seconds += _TICK_SECONDS if self._streams else 0
-        if self._silent_seconds > (limit := self._settings.stall_timeout):
-            self._give_up(f"the engine hangs: no token for {limit:g} seconds")
+        self._watchdog.tick(_TICK_SECONDS)
+        if self._watchdog.silent_seconds > (limit := self._settings.stall_timeout):
+            self._give_up(f"the engine hangs: no progress for {limit:g} seconds")
         elif failure := self._planner.engine_failure():
             self._give_up(f"the engine is broken: {failure}")

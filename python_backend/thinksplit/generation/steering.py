@@ -10,10 +10,9 @@ discarded were never output.
 and then one `_Result`. `_next_state` holds every transition.
 """
 
-import asyncio
 import codecs
 import json
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -110,7 +109,10 @@ class SteeredTurn:
         encoder: PromptEncoder,
         generation: Generation,
         steering: Steering,
+        on_progress: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_progress` hears of each output of the engine, even one that is empty or discarded."""
+        self._on_progress = on_progress
         self._engine = engine
         self._splitter = splitter
         self._encode = encoder.encode_piece
@@ -133,10 +135,11 @@ class SteeredTurn:
         """Whether the model has begun a call of its own accord."""
         self._block_start: int | None = None
 
-    async def check(self) -> None:
+    async def check(self, check_guide: Callable[[Guide], Awaitable[None]]) -> None:
         """Raises a `RequestError` for what this engine or family cannot enforce."""
         sampling, steering = self._generation.sampling, self._steering
-        self._engine.check(sampling, steering.guide)
+        if steering.guide:
+            await check_guide(steering.guide)
         if steering.binds and (sampling.ignore_eos or sampling.min_tokens):
             raise RequestError(
                 "ignore_eos and min_tokens cannot go with a response_format "
@@ -152,8 +155,7 @@ class SteeredTurn:
         if self._forcing.call.json_arguments:
             for tool in steering.split.forced_tools:
                 with _blaming_tools():
-                    self._engine.check(sampling, _arguments_guide(tool))
-                await asyncio.sleep(0)  # Hundreds of schemas take seconds; other streams go on.
+                    await check_guide(_arguments_guide(tool))
 
     async def run(self) -> AsyncGenerator[Output, None]:
         state = _State.FREE
@@ -337,6 +339,7 @@ class SteeredTurn:
         result = _Result(_Outcome.INTERRUPTED)
         async with aclosing(self._engine.generate(leg)) as outputs:
             async for token_ids, finish_reason, logprobs, cached_tokens in outputs:
+                self._on_progress()
                 if self._cached_tokens is None and (token_ids or cached_tokens):
                     self._cached_tokens = cached_tokens  # Later legs only find their own prefix.
                 count = len(token_ids)

@@ -1,6 +1,6 @@
 """Reading JSON from a client, within limits that bound what it can cost later."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -8,6 +8,8 @@ from thinksplit.errors import RequestError
 
 MAX_CONFIG_BYTES = 8 * 2**20
 MAX_NESTING = 128
+
+Shape = TypeVar("Shape")
 
 
 def check_nesting(value: object, what: str) -> None:
@@ -25,14 +27,19 @@ def check_nesting(value: object, what: str) -> None:
     raise RequestError(f"{what} is nested more than {MAX_NESTING} levels deep")
 
 
-def parse_json_object(data: bytes | str, what: str) -> dict[str, Any]:
+def decode_json(data: bytes | str, what: str, shape: type[Shape]) -> Shape:
+    """`shape` is a type that every JSON object fits."""
     try:
-        value = msgspec.json.decode(data)
+        return msgspec.json.decode(data, type=shape)
     except RecursionError:
         raise RequestError(f"{what} is nested more than {MAX_NESTING} levels deep") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if str(error).startswith("Expected `object`"):
+            raise RequestError(f"{what} must be a JSON object") from None
         raise RequestError(f"{what} is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise RequestError(f"{what} must be a JSON object")
+
+
+def parse_json_object(data: bytes | str, what: str) -> dict[str, Any]:
+    value = decode_json(data, what, dict)
     check_nesting(value, what)
     return value

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from thinksplit.chat import ChatFormat
 from thinksplit.protocol.errors import Failure
+from thinksplit.protocol.limits import LARGE_REQUEST_SIZE
 from thinksplit.protocol.options import Defaults
 from thinksplit.protocol.sampling import Given, TokenLogprobs
 from thinksplit.split.events import Event
@@ -22,9 +23,8 @@ HEARTBEAT_SECONDS = 1.0
 """A channel with live streams gets a chunk about this often, and its reader renews its lease."""
 TOLERATED_LAG_SECONDS = 0.1
 """When chunks wait longer for postprocessing, the engine step sends fewer."""
-
-LARGE_REQUEST_SIZE = 8192
-"""A request with more characters travels alone and is tokenized aside, to hold no other up."""
+LARGE_NEWS_BYTES = 2**14
+"""If a channel's message cannot be sent, a stream with more than this in it is given up."""
 
 COMMAND_PARAMETER = "thinksplit"
 """The request parameter that holds a `Command` as JSON.
@@ -70,6 +70,8 @@ class Submit(Struct, tag=True):
 
     channel: str
     is_large: bool
+    cancel_key: str = ""
+    """Of a large submission, which is dropped if a report withdraws it before it is tokenized."""
 
 
 class ReadChannel(Struct, tag=True):
@@ -104,6 +106,8 @@ class Description(Struct, kw_only=True, tag=True):
     chat: ChatFormat
     engine_step: str
     context_length: int = 0
+    max_live_requests: int = 0
+    max_waiting_bytes: int = 0
     steps: list[LoadedStep] = []
 
 
@@ -208,6 +212,8 @@ class Report(Struct, omit_defaults=True, tag=True):
 
     renewed: list[str] = []
     cancelled: list[StreamId] = []
+    withdrawn: list[str] = []
+    """The cancel keys of large submissions that nobody waits for any more."""
     closed: list[str] = []
     awaited: list[str] = []
     """Their reader still has streams. Only a heartbeat would show it that their end was lost."""
@@ -234,4 +240,10 @@ class ContextLengthQuery(Struct, tag=True):
     """Is answered in the tensor `context_length`."""
 
 
-Control = Report | Presence | ContextLengthQuery
+class StopQuery(Struct, tag=True):
+    """Has a stop come for a request that waits in preprocessing? A packed flag answers it."""
+
+    cancel_key: str
+
+
+Control = Report | Presence | ContextLengthQuery | StopQuery

@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     served_name: str = ""
     split_defaults: dict[str, Any] = {}
     sampling_defaults: dict[str, Any] = {}
+    max_waiting_bytes: _AtLeastOne = 64 * 2**20
 
     model: str = ""
     engine: str = "auto"
@@ -109,7 +110,13 @@ def start_timeout() -> float:
 
 _SHARED = ("format_version", "tokenizer", "family", "chat_template")
 _OF_STEP = {
-    "preprocessing": ("engine_step", "served_name", "split_defaults", "sampling_defaults"),
+    "preprocessing": (
+        "engine_step",
+        "served_name",
+        "split_defaults",
+        "sampling_defaults",
+        "max_waiting_bytes",
+    ),
     "tensorrt_llm": (
         "model",
         "engine",

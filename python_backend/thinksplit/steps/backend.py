@@ -19,8 +19,16 @@ import triton_python_backend_utils as pb_utils
 
 from thinksplit.errors import UnavailableError
 from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure, Kind
-from thinksplit.protocol.messages import ContextLengthQuery, Control, LoadedStep, Report
+from thinksplit.protocol.messages import (
+    LARGE_NEWS_BYTES,
+    ContextLengthQuery,
+    Control,
+    LoadedStep,
+    Report,
+    StopQuery,
+)
 from thinksplit.protocol.settings import Settings
+from thinksplit.steps.inputs import size_of
 
 Request = Any
 Sender = Any
@@ -42,6 +50,25 @@ _STATUS: dict[Kind, str] = {
 _lingering: deque[Any] = deque(maxlen=1024)
 
 
+class Readiness:
+    """Whether the step in this process can serve. Once it cannot, only a new load helps."""
+
+    def __init__(self) -> None:
+        self.failure: str | None = None
+
+    def lose(self, what: str, error: BaseException) -> None:
+        if not self.failure:
+            self.failure = f"a step {what}: {Failure.of(error).message}"
+            log.error("%s", self.failure, exc_info=error)
+
+    def check(self) -> None:
+        if self.failure:
+            raise UnavailableError(self.failure)
+
+
+readiness = Readiness()
+
+
 class _TritonLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         write = pb_utils.Logger.log_info
@@ -49,7 +76,10 @@ class _TritonLogHandler(logging.Handler):
             is_error = record.levelno >= logging.ERROR
             write = pb_utils.Logger.log_error if is_error else pb_utils.Logger.log_warn
         # Triton's logger raises on a lone surrogate, which a file's name in an error can hold.
-        write(f"thinksplit: {self.format(record)}".encode(errors="backslashreplace").decode())
+        try:
+            write(f"thinksplit: {self.format(record)}".encode(errors="backslashreplace").decode())
+        except Exception:  # The log travels through shared memory too. This prints the record.
+            self.handleError(record)
 
 
 def read_settings(args: Mapping[str, str]) -> Settings:
@@ -96,22 +126,51 @@ def packed(message: object) -> Array:
 
 
 def respond(sender: Sender, outputs: Mapping[str, Array], *, final: bool = True) -> None:
-    """Without outputs, the next step and the client see nothing."""
+    """Without outputs, the next step and the client see nothing.
+
+    If this raises, nothing was sent, and the request is still open.
+    """
     tensors = [pb_utils.Tensor(name, array) for name, array in outputs.items()]
     response = pb_utils.InferenceResponse(tensors) if tensors else None
-    sender.send(response, _FINAL if final else 0)
+    # A response that may not fit in shared memory goes ahead of the final flag.
+    if not final or sum(map(size_of, outputs.values())) > LARGE_NEWS_BYTES:
+        try:
+            sender.send(response, 0)
+        except pb_utils.TritonModelException as error:
+            raise UnavailableError(f"a step could not send its response: {error}") from error
+        response = None
+    if final:
+        _end(sender, response)
 
 
-def failure_of(error: Exception) -> Failure:
+def failure_of(error: BaseException) -> Failure:
     if not isinstance(error, EXPECTED_ERRORS):
         log.error("a request failed unexpectedly", exc_info=error)
+    elif isinstance(error.__cause__, pb_utils.TritonModelException):
+        log.error("%s", error)
     return Failure.of(error)
 
 
 def fail(sender: Sender, failure: Failure) -> None:
     status = getattr(pb_utils.TritonError, _STATUS.get(failure.kind, "INTERNAL"))
-    reason = pb_utils.TritonError(failure.text(), status)
-    sender.send(pb_utils.InferenceResponse([], error=reason), _FINAL)
+    reason = pb_utils.TritonError(failure.text()[:LARGE_NEWS_BYTES], status)
+    _end(sender, pb_utils.InferenceResponse([], error=reason))
+
+
+def _end(sender: Sender, response: Any) -> None:
+    """Triton closes a sender before it tries a final send, so one that fails cannot be repeated.
+
+    The request's caller then waits for ever, and only a restart frees it.
+    """
+    try:
+        sender.send(response, _FINAL)
+    except Exception as error:
+        readiness.lose("could not end a request", error)
+
+
+def was_stopped(engine_step: str, cancel_key: str) -> bool:
+    answer = _call_engine(engine_step, StopQuery(cancel_key), "chunk")
+    return msgspec.msgpack.decode(answer.data, type=bool)
 
 
 def ask_context_length(engine_step: str) -> int:

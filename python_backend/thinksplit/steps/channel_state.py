@@ -9,6 +9,7 @@ import msgspec
 from thinksplit.protocol.errors import UNPACKABLE_ERRORS, Failure
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
+    LARGE_NEWS_BYTES,
     TOLERATED_LAG_SECONDS,
     ChannelUpdate,
     Chunk,
@@ -82,12 +83,25 @@ class ChannelState:
     def abandon(self) -> None:
         """Triton has dropped the last chunk, since its request was cancelled."""
         for state in self.streams.values():
+            self._record(state)
+
+    def fail_streams(self, failure: Failure) -> None:
+        """Some of their news is lost, so they say nothing more until their end."""
+        for number, state in self.streams.items():
+            state.lose_news(failure)
+            self.unwanted.add(number)
+
+    def _record(self, state: StreamState) -> None:
+        try:
             self._on_end(state.record())
+        except Exception:
+            log.exception("a stream could not be counted in the metrics")
 
     def _check_order(self, chunk: Chunk) -> None:
         if chunk.index != self._next_chunk:
             self.is_broken = True
             message = f"chunk {chunk.index} came in place of {self._next_chunk}"
+            log.error("a channel is broken: %s", message)
             for state in self.streams.values():
                 state.fail(Failure("generation_failed", message))
         self._next_chunk = chunk.index + 1
@@ -130,7 +144,7 @@ class ChannelState:
         except Exception as error:
             state.fail(failure := _splitting_failed(error))
             update = Update([], failure=failure)
-        self._on_end(state.record())
+        self._record(state)
         return update
 
 
@@ -195,6 +209,13 @@ def pack_updates(news: ChannelUpdate) -> msgspec.Raw:
             except UNPACKABLE_ERRORS as error:
                 news.updates[number] = Update([], failure=_splitting_failed(error))
         return msgspec.Raw(msgspec.msgpack.encode(news))
+
+
+def fail_large_updates(news: ChannelUpdate, failure: Failure) -> None:
+    """Makes room in a message that could not be sent, at the cost of those that filled it."""
+    for number, update in news.updates.items():
+        if len(msgspec.msgpack.encode(update)) > LARGE_NEWS_BYTES:
+            news.updates[number] = Update([], failure=failure)
 
 
 def _splitting_failed(error: Exception) -> Failure:

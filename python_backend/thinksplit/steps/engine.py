@@ -9,6 +9,8 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -29,6 +31,7 @@ from thinksplit.protocol.messages import (
     ReadChannel,
     Report,
     RequestContext,
+    StopQuery,
 )
 from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.steps import backend
@@ -52,7 +55,11 @@ class _TritonRequest:
         backend.respond(self._sender, {"chunk": backend.packed(chunk)}, final=is_final)
 
     def is_cancelled(self) -> bool:
-        return bool(self._sender.is_cancelled())
+        try:
+            return bool(self._sender.is_cancelled())
+        except Exception:  # It is asked again before the next chunk.
+            backend.log.exception("Triton could not tell whether a frontend lives")
+            return False
 
     def end(self) -> None:
         backend.respond(self._sender, {})
@@ -62,7 +69,8 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         self._step = backend.loaded_step(args)
         self._loop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="engine", daemon=True)
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._run_loop, name="engine", daemon=True)
         self._thread.start()
         try:
             self._load(backend.read_settings(args), start_timeout())
@@ -74,7 +82,7 @@ class TritonPythonModel:
 
     def is_ready(self) -> bool:
         """Triton asks this in its releases since March 2026."""
-        return self._scheduler.failure is None
+        return not (self._scheduler.failure or backend.readiness.failure)
 
     def execute(self, requests: list[Request]) -> None:
         for request in requests:
@@ -86,8 +94,17 @@ class TritonPythonModel:
 
     def finalize(self) -> None:
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        self._is_closed = True
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+
+    def _run_loop(self) -> None:
+        self._loop.set_exception_handler(_log_unheard_error)
+        while not self._is_closed:
+            try:
+                self._loop.run_forever()
+            except BaseException as error:  # An engine's `SystemExit` gets past every handler.
+                backend.readiness.lose("was interrupted in its event loop", error)
 
     def _load(self, settings: Settings, seconds: float) -> None:
         starting = asyncio.run_coroutine_threadsafe(self._start(settings), self._loop)
@@ -105,6 +122,7 @@ class TritonPythonModel:
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
         self._scheduler = Scheduler(planner, settings)
+        self._max_live_requests = settings.max_live_requests
         calm_garbage_collector()
 
     async def _close(self) -> None:
@@ -121,7 +139,8 @@ class TritonPythonModel:
             control = _decode_control(arrays["report"].data)
             self._on_loop(sender, lambda: self._take_control(control, sender))
         elif inputs.flag("stop") and (cancel_key := inputs.text("cancel_key")):
-            self._loop.call_soon_threadsafe(self._scheduler.stop, cancel_key)
+            stop = partial(self._scheduler.stop, cancel_key)
+            self._loop.call_soon_threadsafe(self._scheduler.run, stop)
             # Triton's clients wait for a response, and do not see one that has no output.
             self._send_context_length(sender)
         else:
@@ -140,18 +159,24 @@ class TritonPythonModel:
         scheduler = self._scheduler
         match message:
             case RequestContext():
+                backend.readiness.check()
                 scheduler.submit(message, prompt_ids, _TritonRequest(sender))
             case Batch():
-                scheduler.submit_batch(message, prompt_ids)
-                backend.respond(sender, {})  # All that there is to say goes through the channel.
+                # All that there is to say goes through the channel. An error on this request
+                # tells the frontend that none of the batch was taken.
+                backend.readiness.check()
+                backend.respond(sender, {})
+                scheduler.run(partial(scheduler.submit_batch, message, prompt_ids))
             case ReadChannel():
                 scheduler.send_through(message.channel, _TritonRequest(sender))
             case Health() | Description():
+                backend.readiness.check()
                 if scheduler.failure:
                     raise UnavailableError(scheduler.failure)
                 message.steps.append(self._step)
                 if isinstance(message, Description):
                     message.context_length = self._engine.context_length
+                    message.max_live_requests = self._max_live_requests
                 backend.respond(sender, {"chunk": backend.packed(message)})
 
     def _take_control(self, control: Control, sender: Sender) -> None:
@@ -159,9 +184,17 @@ class TritonPythonModel:
             backend.respond(sender, {"chunk": backend.packed(self._scheduler.take_report(control))})
         elif isinstance(control, Presence):
             self._scheduler.watch(control.channel, _TritonRequest(sender))
+        elif isinstance(control, StopQuery):
+            was_stopped = self._scheduler.take_early_stop(control.cancel_key)
+            backend.respond(sender, {"chunk": backend.packed(was_stopped)})
         else:
             self._send_context_length(sender)
 
     def _send_context_length(self, sender: Sender) -> None:
         length = np.array([[self._engine.context_length]], np.int32)
         backend.respond(sender, {"context_length": length})
+
+
+def _log_unheard_error(_: object, context: dict[str, Any]) -> None:
+    """It comes from an engine's own task or timer. The watchdog shows whether that matters."""
+    backend.log.error("%s", context["message"], exc_info=context.get("exception"))

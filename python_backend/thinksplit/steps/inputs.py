@@ -30,6 +30,10 @@ _HARMLESS: dict[str, tuple[object, ...]] = {
 }
 
 
+def size_of(array: np.ndarray[Any, Any]) -> int:
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+
+
 class Inputs:
     def __init__(self, arrays: Mapping[str, np.ndarray[Any, Any]]) -> None:
         self._arrays = arrays
@@ -42,6 +46,10 @@ class Inputs:
         arrays["literal_spans"] = np.array(submission.literal_spans, np.int32)
         arrays["stream"] = np.array([submission.is_streamed])
         return cls(arrays)
+
+    @property
+    def size(self) -> int:
+        return sum(map(size_of, self._arrays.values()))
 
     def values(self, name: str) -> list[Any]:
         return self._arrays[name].ravel().tolist() if name in self._arrays else []

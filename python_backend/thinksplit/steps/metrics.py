@@ -57,8 +57,8 @@ class Metrics:
             if amount:
                 self._metrics[key].increment(amount)
         if live_streams != self._live:
-            self._live = live_streams
             self._metrics["live_streams", ""].set(live_streams)
+            self._live = live_streams
 
     def close(self) -> None:
         self.publish(0)

@@ -13,6 +13,7 @@ import numpy as np
 
 from thinksplit.errors import UnavailableError
 from thinksplit.protocol.messages import (
+    ChannelUpdate,
     Chunk,
     Description,
     ForPostprocessing,
@@ -22,11 +23,18 @@ from thinksplit.protocol.messages import (
 )
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender, log
-from thinksplit.steps.channel_state import ChannelState, ChannelStates, pack_updates
+from thinksplit.steps.channel_state import (
+    ChannelState,
+    ChannelStates,
+    fail_large_updates,
+    pack_updates,
+)
 from thinksplit.steps.metrics import Metrics
 from thinksplit.system import calm_garbage_collector
 
 _REPORT_SECONDS = 0.25
+_MAX_FAILED_REPORTS = 20
+"""They take five seconds at most, which is half of a private channel's lease."""
 
 _decode = msgspec.msgpack.Decoder(ForPostprocessing).decode
 
@@ -42,11 +50,15 @@ class TritonPythonModel:
         self._channels = ChannelStates(splitter, self._metrics.record)
         self._lock = threading.Lock()
         self._is_closing = False
-        self._reaches_engine = True
+        self._reaches_engine = self._can_publish = True
         self._report_now = threading.Event()
         self._reporter = threading.Thread(target=self._keep_reporting, name="reporter", daemon=True)
         self._reporter.start()
         calm_garbage_collector()
+
+    def is_ready(self) -> bool:
+        """Triton asks this in its releases since March 2026."""
+        return backend.readiness.failure is None
 
     def execute(self, requests: list[Request]) -> None:
         by_channel: dict[str, list[tuple[Sender, Chunk]]] = {}
@@ -67,6 +79,8 @@ class TritonPythonModel:
                     backend.respond(unanswered, {})
                 self._answer(sender, [chunk for _, chunk in arrivals])
             except Exception as error:  # One channel must not fail the others of its batch.
+                if arrivals[-1][1].is_shared:
+                    backend.readiness.lose("has lost the news of a frontend's streams", error)
                 backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
@@ -77,6 +91,7 @@ class TritonPythonModel:
         backend.release_calls()
 
     def _answer_for_all_steps(self, sender: Sender, message: Health | Description) -> None:
+        backend.readiness.check()
         message.steps.append(self._step)
         if isinstance(message, Health):
             backend.respond(sender, {"events": backend.packed(message)})
@@ -91,15 +106,22 @@ class TritonPythonModel:
         if state.unwanted or state.is_broken:
             self._report_now.set()
         if update and chunks[-1].is_shared:
-            backend.respond(sender, {"events": backend.packed(pack_updates(update))})
+            _answer_frontend(sender, update)
         elif update and update.updates:
-            _answer_caller(sender, state, *update.updates.values())
+            try:
+                _answer_caller(sender, state, *update.updates.values())
+            except Exception as error:
+                if update.is_last:
+                    raise
+                with self._lock:
+                    state.fail_streams(backend.failure_of(error))
+                backend.respond(sender, {})
         else:
             backend.respond(sender, {})
 
     def _keep_reporting(self) -> None:
         """Renew leases, stop what nobody wants, reap what Triton dropped, and publish metrics."""
-        published_at = 0.0
+        published_at, failed_reports = 0.0, 0
         while True:
             self._report_now.wait(_REPORT_SECONDS)
             self._report_now.clear()
@@ -107,13 +129,28 @@ class TritonPythonModel:
                 return
             try:
                 self._report()
-                if time.monotonic() - published_at >= _REPORT_SECONDS:
-                    published_at = time.monotonic()
-                    with self._lock:
-                        live_streams = self._channels.live_streams
-                    self._metrics.publish(live_streams)
-            except Exception:  # Without this thread, every private channel's lease would lapse.
-                log.exception("postprocessing could not report")
+                failed_reports = 0
+            except Exception as error:
+                failed_reports += 1
+                if failed_reports == 1:
+                    log.exception("postprocessing could not report")
+                elif failed_reports == _MAX_FAILED_REPORTS:
+                    backend.readiness.lose("cannot renew its streams' leases", error)
+            if time.monotonic() - published_at >= _REPORT_SECONDS:
+                published_at = time.monotonic()
+                self._publish()
+
+    def _publish(self) -> None:
+        """No stream depends on the metrics, so their failure is only logged."""
+        try:
+            with self._lock:
+                live_streams = self._channels.live_streams
+            self._metrics.publish(live_streams)
+            self._can_publish = True
+        except Exception:
+            if self._can_publish:
+                log.exception("postprocessing could not publish its metrics")
+            self._can_publish = False
 
     def _report(self) -> None:
         with self._lock:
@@ -130,6 +167,14 @@ class TritonPythonModel:
         self._reaches_engine = True
         with self._lock:
             self._channels.reap(closed, time.monotonic())
+
+
+def _answer_frontend(sender: Sender, news: ChannelUpdate) -> None:
+    try:
+        backend.respond(sender, {"events": backend.packed(pack_updates(news))})
+    except Exception as error:  # Most likely shared memory has no room for a long answer.
+        fail_large_updates(news, backend.failure_of(error))
+        backend.respond(sender, {"events": backend.packed(pack_updates(news))})
 
 
 def _answer_caller(sender: Sender, state: ChannelState, update: Update) -> None:

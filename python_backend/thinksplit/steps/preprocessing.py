@@ -4,7 +4,6 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import msgspec
@@ -12,10 +11,11 @@ import numpy as np
 
 from thinksplit.chat import ChatFormat
 from thinksplit.encoding import PromptEncoder
-from thinksplit.errors import ContextLengthError, RequestError
+from thinksplit.errors import ContextLengthError, RequestError, StoppedError
+from thinksplit.protocol.errors import STOPPED
+from thinksplit.protocol.limits import LARGE_REQUEST_SIZE
 from thinksplit.protocol.messages import (
     COMMAND_PARAMETER,
-    LARGE_REQUEST_SIZE,
     Batch,
     Command,
     Description,
@@ -31,8 +31,11 @@ from thinksplit.protocol.sampling import check_sampling
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
 from thinksplit.steps.inputs import Inputs
+from thinksplit.steps.long_prompts import LongPrompts
 
 _SLICE_CHARACTERS = 2**16
+_NOTICEABLE_WAIT_SECONDS = 0.05
+"""Asking whether a request is still wanted takes a millisecond, and pays only after a wait."""
 
 _decode_command = msgspec.json.Decoder(Command).decode
 _decode_submissions = msgspec.json.Decoder(list[Submission]).decode
@@ -58,6 +61,7 @@ class TritonPythonModel:
             name=settings.served_name or settings.tokenizer,
             family=family.name,
             engine_step=settings.engine_step,
+            max_waiting_bytes=settings.max_waiting_bytes,
             steps=[self._step],
             chat=ChatFormat(
                 template=checkpoint.chat_template,
@@ -67,9 +71,11 @@ class TritonPythonModel:
                 call_ids=family.call_ids,
             ),
         )
-        # On Linux, a nice value belongs to one thread.
-        workers = max(1, min(8, len(os.sched_getaffinity(0)) // 2))
-        self._aside = ThreadPoolExecutor(workers, "long-prompts", os.nice, (10,))
+        self._long_prompts = LongPrompts(settings.max_waiting_bytes)
+
+    def is_ready(self) -> bool:
+        """Triton asks this in its releases since March 2026."""
+        return backend.readiness.failure is None
 
     def execute(self, requests: list[Request]) -> None:
         for request in requests:
@@ -80,10 +86,11 @@ class TritonPythonModel:
                 backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
-        self._aside.shutdown()
+        self._long_prompts.close()
         backend.release_calls()
 
     def _take(self, request: Request, sender: Sender) -> None:
+        backend.readiness.check()
         inputs, command = Inputs(backend.read_inputs(request)), _read_command(request)
         if isinstance(command, Health):
             backend.respond(sender, {"context": backend.packed(Health([self._step]))})
@@ -93,28 +100,39 @@ class TritonPythonModel:
             backend.respond(sender, {"context": backend.packed(self._description)})
         elif isinstance(command, Submit):
             work = partial(self._prepare_batch, command.channel, inputs, time.monotonic())
-            self._answer(sender, work, is_large=command.is_large)
+            if command.is_large:
+                self._answer_aside(sender, work, inputs.size, command.cancel_key)
+            else:
+                _answer(sender, work)
         else:
             request_id = request.request_id() or uuid.uuid4().hex
             work = partial(self._prepare_alone, inputs, request_id, time.monotonic())
-            is_large = len(inputs.values("text_input")[0]) > LARGE_REQUEST_SIZE
-            self._answer(sender, work, is_large=is_large)
+            if (size := inputs.size) > LARGE_REQUEST_SIZE:
+                self._answer_aside(sender, work, size, inputs.text("cancel_key"))
+            else:
+                _answer(sender, work)
 
-    def _answer(self, sender: Sender, work: Callable[[], _Prepared], *, is_large: bool) -> None:
-        def answer() -> None:
+    def _answer_aside(
+        self, sender: Sender, work: Callable[[], _Prepared], size: int, cancel_key: str
+    ) -> None:
+        queued_at = time.monotonic()
+
+        def answer_if_wanted() -> None:
             try:
-                message, prompt_ids = work()
-                outputs = {"context": backend.packed(message)}
-                if prompt_ids:
-                    outputs["input_ids"] = np.array([prompt_ids], np.int32)
-                backend.respond(sender, outputs)
-            except Exception as error:
+                has_waited = time.monotonic() - queued_at > _NOTICEABLE_WAIT_SECONDS
+                if has_waited and self._is_abandoned(sender, cancel_key):
+                    raise StoppedError(STOPPED)
+                _answer(sender, work)
+            except BaseException as error:  # A panic in the tokenizer's Rust is no `Exception`.
                 backend.fail(sender, backend.failure_of(error))
 
-        if is_large:
-            self._aside.submit(answer)
-        else:
-            answer()
+        self._long_prompts.submit(size, answer_if_wanted)
+
+    def _is_abandoned(self, sender: Sender, cancel_key: str) -> bool:
+        """Stops go to the engine step, which remembers those that find no stream."""
+        if sender.is_cancelled():
+            return True
+        return bool(cancel_key) and backend.was_stopped(self._settings.engine_step, cancel_key)
 
     def _prepare_alone(self, inputs: Inputs, request_id: str, received_at: float) -> _Prepared:
         return self._prepare(inputs, [self._defaults], request_id, received_at)
@@ -182,6 +200,14 @@ class TritonPythonModel:
                     f"This model's maximum context length is {context_length} tokens, "
                     f"and the prompt of {len(text)} characters is longer."
                 )
+
+
+def _answer(sender: Sender, work: Callable[[], _Prepared]) -> None:
+    message, prompt_ids = work()
+    outputs = {"context": backend.packed(message)}
+    if prompt_ids:
+        outputs["input_ids"] = np.array([prompt_ids], np.int32)
+    backend.respond(sender, outputs)
 
 
 def _read_command(request: Request) -> Command | None:

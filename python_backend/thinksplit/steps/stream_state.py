@@ -67,6 +67,10 @@ class StreamState:
         if self.wants_tokens:
             self._failure, self.wants_tokens = failure, False
 
+    def lose_news(self, failure: Failure) -> None:
+        """Unlike `fail`, this holds even after a stop string, since the text has a gap."""
+        self._failure, self.wants_tokens = failure, False
+
     def news(self) -> Update | None:
         """What there is to say since the last update. A whole answer is said once, at its end."""
         return self._take_update() if self._events and self.context.is_streamed else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import re
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ import tritonserver
 from thinksplit.errors import UnavailableError
 from thinksplit.frontend.triton_client import Inference, InputValue, Triton, refusal
 from thinksplit.protocol.errors import Failure
+
+_QUEUE_METRIC = re.compile(r'^nv_inference_queue_duration_us\{.*?\bmodel="(.+?)".*\} (\S+)$', re.M)
 
 Outbox = asyncio.Queue[bytes | Exception | None]
 """A request's outputs, then its error if it failed, then `None`."""
@@ -57,6 +60,10 @@ class InProcessClient(Triton):
 
     async def load(self, ensemble: str) -> None:
         await _call(lambda: self._server.load(ensemble), refusal)
+
+    async def queued_seconds(self) -> dict[str, float]:
+        metrics = await _call(self._server.metrics, _error_from_text)
+        return {name: float(value) / 1e6 for name, value in _QUEUE_METRIC.findall(metrics)}
 
     async def close(self) -> None:
         if self._readers:

@@ -6,12 +6,15 @@ import signal
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 
 from thinksplit.frontend.app import Frontend
+from thinksplit.frontend.connection import Connection, Connections
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton_client import Triton
 from thinksplit.stock.switch import Others, Switch
@@ -23,6 +26,11 @@ _LAST_BYTES_SECONDS = 3
 
 def plug_in(app: Starlette, settings: FrontendSettings, triton: Triton, others: Others) -> None:
     frontend = Frontend(settings, triton)
+    connections = Connections()
+    frontend.door.max_requests = connections.max_requests
+    # NVIDIA's code leaves the choice of the protocol to uvicorn, and takes no argument for it.
+    protocols: dict[Any, Any] = uvicorn.config.HTTP_PROTOCOLS
+    protocols["auto"] = partial(Connection, connections)
     its_lifespan = app.router.lifespan_context
 
     @asynccontextmanager

@@ -77,7 +77,7 @@ class Switch:
     async def _choose(self, request: Request) -> ASGIApp:
         method, path = request.method, request.scope["path"]
         if method == "POST" and path in (*_SHARED_APIS, "/v1/responses"):
-            body = await read_body(request, self._settings.max_body_bytes)
+            body = await read_body(request, self._settings.max_body_bytes, self._frontend.door)
             return _with_body(self._server_of(_model_named_in(body), path), body)
         if method == "GET" and path == "/v1/models":
             return await self._list_models(request)

@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from typing import Any
 
 from thinksplit.engines.base import EngineSetup, Generation, Output
@@ -106,8 +105,10 @@ class TensorRTLLMEngine:
             # Leaving the loop stops nothing. A request aborted in the queue never answers, so
             # nothing waits for it; and if the executor is gone, so is the request.
             if result is not None and not result.finished and not self.failure():
-                with suppress(Exception):
+                try:
                     result.abort()
+                except Exception as error:
+                    log.warning("TensorRT-LLM could not stop a request: %r", error)
         raise GenerationError(f"TensorRT-LLM ended early: {result.outputs[0].finish_reason}")
 
     def close(self) -> None:

@@ -13,8 +13,8 @@ from thinksplit.engines.transformers.sampler import Sampler, logprobs_of
 from thinksplit.errors import GenerationError, RequestError
 from thinksplit.split.scanner import Ending
 
-Slices = Generator[Output | None, None, None]
-"""A slice of time reads a piece of the prompt and yields None, or writes a token."""
+Slices = Generator[Output, None, None]
+"""A slice of time reads a piece of the prompt and yields no token, or writes one."""
 
 
 class Decoder:
@@ -49,7 +49,7 @@ class Decoder:
 
     def _read(
         self, prefix: CachedPrefix, token_ids: list[int]
-    ) -> Generator[None, None, torch.Tensor]:
+    ) -> Generator[Output, None, torch.Tensor]:
         size = self._model.prefill_tokens or len(token_ids)
         while True:
             start = len(prefix.token_ids)
@@ -59,7 +59,7 @@ class Decoder:
                 prefix.repeatable += size
             if len(prefix.token_ids) == len(token_ids):
                 return logits
-            yield None
+            yield Output([])
 
     def _write(
         self,

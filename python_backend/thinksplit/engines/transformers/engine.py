@@ -81,10 +81,10 @@ class TransformersEngine:
             slices = self._decoder.slices(generation)
             try:
                 while True:
-                    if output := await loop.run_in_executor(self._worker, next, slices):
-                        yield output
-                        if output.finish_reason:
-                            return
+                    output = await loop.run_in_executor(self._worker, next, slices)
+                    yield output
+                    if output.finish_reason:
+                        return
             except (RequestError, GenerationError):
                 raise
             except Exception as error:  # Out of memory, most likely. Other streams may go on.
