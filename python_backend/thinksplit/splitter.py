@@ -3,16 +3,17 @@
 import logging
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.errors import SetupError
 from thinksplit.families import choose_family
 from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Result, collect
+from thinksplit.split.ids import Ids, one_id
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.scanner import Ending
-from thinksplit.split.stream import Ids, Stream
+from thinksplit.split.stream import Stream
 from thinksplit.split.vocabulary import Vocabulary
 
 _log = logging.getLogger("thinksplit")
@@ -65,9 +66,9 @@ class Splitter:
         """A short end of the prompt that starts a stream exactly as the whole prompt does."""
         return self._compiled.tails.shorten(prompt_ids)
 
-    def token_bytes(self, id: int) -> bytes:
+    def token_bytes(self, id: SupportsIndex) -> bytes:
         """Empty for an id outside the vocabulary."""
-        return self._vocabulary.pieces.get(id, b"")
+        return self._vocabulary.pieces.get(one_id(id), b"")
 
     @property
     def markers(self) -> dict[str, tuple[str, int | None]]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from thinksplit.split.family import Family
+from thinksplit.split.ids import Ids, id_list, id_row
 from thinksplit.split.lexicon import CODES, SPACE, Lexicon
 
 _FIRST_WINDOW = 16
@@ -33,7 +34,7 @@ class TailFinder:
         self._block_markers = tuple(map(lexicon.encode_marker, markers))
         self._added_ids = frozenset(lexicon.vocabulary.added.values())
 
-    def find(self, prompt: Sequence[int]) -> Tail:
+    def find(self, prompt: Ids) -> Tail:
         window, text, unfinished = self._last_window(prompt)
         boundaries = list(self._boundary.finditer(text))
         boundary = boundaries[-1] if boundaries else None
@@ -48,31 +49,29 @@ class TailFinder:
             return Tail(text[text.rindex(opener[0]) :], b"", False)
         return Tail("", unfinished, len(window) > 0 and window[-1] not in self._added_ids)
 
-    def shorten(self, prompt: Sequence[int]) -> list[int]:
+    def shorten(self, prompt: Ids) -> list[int]:
         """The shortest end of the prompt that has the same tail."""
         window, text, _ = self._last_window(prompt)
         if self._boundary.search(text):
             # Find the first start that cuts off the last boundary, and begin one token earlier.
             starts = range(len(window))
             too_late = bisect_left(starts, True, key=lambda at: self._lacks_boundary(window[at:]))
-            window = window[too_late - 1 :]
-        else:
-            window = window[-_FIRST_WINDOW:]
-        return [int(id) for id in window]
+            return window[too_late - 1 :]
+        return window[-_FIRST_WINDOW:]
 
     def _lacks_boundary(self, ids: Sequence[int]) -> bool:
         return not self._boundary.search(self._lexicon.decode(ids)[0])
 
-    def _last_window(self, prompt: Sequence[int]) -> tuple[Sequence[int], str, bytes]:
+    def _last_window(self, prompt: Ids) -> tuple[list[int], str, bytes]:
         """Look back no further than needed, so that a long prompt costs what a short one does."""
-        size = _FIRST_WINDOW
+        row, size = id_row(prompt), _FIRST_WINDOW
         while True:
-            window = prompt[-size:]
+            window = id_list(row[-size:])
             text, unfinished = self._lexicon.decode(window)
             if self._boundary.search(text):
                 return window, text, unfinished
-            if size >= len(prompt):
-                window = prompt[-_FIRST_WINDOW:]
+            if size >= len(row):
+                window = window[-_FIRST_WINDOW:]
                 return window, *self._lexicon.decode(window)
             size *= 4
 

@@ -10,12 +10,13 @@ Tokens take one of three routes, which all give the same result:
 """
 
 from codecs import utf_8_decode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Content, Event, Finish, FinishReason
 from thinksplit.split.harmony_turn import HarmonyTurn
+from thinksplit.split.ids import Ids, id_list
 from thinksplit.split.marked_turn import MarkedTurn
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Phase, Place
@@ -23,9 +24,6 @@ from thinksplit.split.scanner import Ending
 from thinksplit.split.turn import RawTurn, Turn
 
 __all__ = ["Ids", "Phase", "Place", "Stream"]
-
-Ids = Sequence[int] | Any
-"""A list, a tuple or a NumPy array of token ids."""
 
 _STARTS = {"auto": Phase.UNDECIDED, "reasoning": Phase.REASONING, "content": Phase.ANSWER}
 _NO_WORDS: dict[int, str] = {}
@@ -55,23 +53,30 @@ class Stream:
         """Whitespace that the fast path holds back, and that the parser has not seen yet."""
 
     def feed(self, ids: Ids) -> list[Event]:
-        """The events that these tokens make certain."""
-        if len(ids) == 1:
-            word = self._words.get(ids[0])
-            if word is not None and (not self._triggers or self._triggers.isdisjoint(word)):
-                self._progress.tokens += 1
-                make = self._make
-                event = make(word)
-                return [] if event is None else [event]
-            if self._fast_path_words and (events := self._take_fast_path(ids[0])) is not None:
-                return events
+        """The events that these tokens make certain. What is not ids raises and changes nothing."""
+        match ids:
+            # The type must be exact, since `True` and `1.0` would find the word of the id 1.
+            case [id] if type(id) is int:
+                word = self._words.get(id)
+                if word is not None and (not self._triggers or self._triggers.isdisjoint(word)):
+                    self._progress.tokens += 1
+                    make = self._make
+                    event = make(word)
+                    return [] if event is None else [event]
+                if self._fast_path_words and (events := self._take_fast_path(id)) is not None:
+                    return events
+                row = [id]
+            case _:
+                row = id_list(ids)
+                if len(row) == 1:
+                    return self.feed(row)
         # A finished stream has no fast path, so every call on one gets as far as this check.
         self._require_open()
         self._leave_fast_path()
-        if len(ids) == 1:
-            self._read_token(ids[0])
+        if len(row) == 1:
+            self._read_token(row[0])
         else:
-            self._read_tokens(ids if isinstance(ids, list) else [*map(int, ids)])
+            self._read_tokens(row)
         outbox, fast_path = self._outbox, self._scanner.find_fast_path()
         # The fast path leaves `place` as it is, so it must be right already.
         if fast_path and outbox.place is self._turn.reading:
