@@ -213,6 +213,9 @@ def test_a_guide_leaves_no_room_for_padding_and_ends_on_any_end_token(play):
         assert (len(rig.text(digits)), digits.token_ids[-1]) == (3, 0)
         with pytest.raises(RequestError, match="guide"):
             await rig.run(Generation(PROMPT, 30, GREEDY, Guide("json_schema", '{"$ref": "#"}')))
+        endless = Guide("ebnf_grammar", "root ::= a\na ::= b\nb ::= a")
+        with pytest.raises(RequestError, match="leads only to itself"):
+            await rig.run(Generation(PROMPT, 30, GREEDY, endless))
 
     play(scenario, end_ids=(2, 0))
 

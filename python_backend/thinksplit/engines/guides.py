@@ -8,10 +8,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from thinksplit.engines.schemas import NO_LIMIT, fit_bounds, looping_reference
 from thinksplit.errors import RequestError
 from thinksplit.protocol.sampling import Guide
 
-# Compiling blocks the event loop, for a few tenths of a second at these sizes.
+# Compiling takes a few tenths of a second at these sizes.
 MAX_CHARACTERS = 100_000
 MAX_PROPERTIES = 3000
 # Compilers follow references and rules by recursion. A chain of 3,000 overflows llguidance's stack.
@@ -20,9 +21,6 @@ MAX_RULES = 500
 # llguidance 0.7, which TensorRT-LLM pins, unrolls every item.
 MAX_ITEMS = 10_000
 _ITEM_COUNTS = ("minItems", "maxItems")
-# The members of these keywords have names that the schema's author chose.
-_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_LITERALS = ("const", "enum", "default", "examples")
 
 
 def unusable(guide: Guide, reason: object) -> RequestError:
@@ -41,30 +39,22 @@ def check_guide(guide: Guide) -> None:
             raise unusable(guide, error) from None
 
 
-def schema_of(guide: Guide) -> str:
+def written_schema(guide: Guide) -> str:
     """Spelled out for `json_object`, since xgrammar's own notion of JSON includes arrays."""
     return '{"type": "object"}' if guide.kind == "json_object" else guide.source
 
 
-def subschemas(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The schema and all those inside it, but no literal value that merely looks like one."""
-    pending: list[Any] = [schema]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, list):
-            pending += part
-        elif isinstance(part, dict):
-            yield part
-            for keyword, value in part.items():
-                if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
-                    pending += value.values()
-                elif keyword not in _LITERALS:
-                    pending.append(value)
+def schema_of(guide: Guide) -> str:
+    """A checked guide as a compiler gets it: a schema with its bounds fitted, or the source."""
+    if guide.kind == "json_schema" and fit_bounds(schema := json.loads(guide.source)):
+        return json.dumps(schema)
+    return written_schema(guide)
 
 
 def _check_schema(schema: Any) -> None:
     if not isinstance(schema, dict):
         raise ValueError("it is not a JSON object")
+    fit_bounds(schema)
     reference_depths: dict[str, int] = {}
     properties = 0
     for keyword, value, depth in _members(schema):
@@ -76,11 +66,15 @@ def _check_schema(schema: Any) -> None:
             reference_depths[value] = max(depth, reference_depths.get(value, 0))
         elif keyword in _ITEM_COUNTS and isinstance(value, int | float) and value > MAX_ITEMS:
             raise ValueError(f"{keyword} is above {MAX_ITEMS}")
+        elif keyword == "minLength" and isinstance(value, int | float) and value > NO_LIMIT:
+            raise ValueError(f"minLength is above {NO_LIMIT}")
     if properties > MAX_PROPERTIES:
         raise ValueError(f"it has more than {MAX_PROPERTIES} properties")
     # No path follows the same reference twice, so none is deeper than this.
     if sum(reference_depths.values()) > MAX_DEPTH:
         raise ValueError("it has too many $refs, or they are nested too deeply")
+    if reference := looping_reference(schema):
+        raise ValueError(f"$ref {reference!r} leads into a loop of references with no way out")
 
 
 def _members(value: Any, depth: int = 1) -> Iterator[tuple[object, Any, int]]:

@@ -1,18 +1,26 @@
 """Guides for llguidance."""
 
 import json
+import re
 from functools import lru_cache
 
 from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
-from thinksplit.engines.guides import check_guide, schema_of, subschemas, unusable
+from thinksplit.engines.guides import check_guide, schema_of, unusable
+from thinksplit.engines.schemas import subschemas
 from thinksplit.protocol.sampling import Guide
 
 # Given free whitespace, a small model pads until it runs out of tokens. The separators are
 # patterns to newer releases of llguidance and plain text to older ones; these read the same.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LONGEST_REASON = 300
+_LONGEST_PATTERN = 100
+# A bad pattern is shown with carets under its fault, and only then comes the reason.
+_BAD_PATTERN = re.compile(r"regex parse error:\n(?: {4}(.*)\n[ ^]+\n|(?:.*\n)*?)error: (.*)")
+_DEAD_END = (
+    "it reaches a point where no text can follow, as when a rule or $ref leads only to itself"
+)
 
 
 @lru_cache(maxsize=64)
@@ -57,4 +65,12 @@ def _knows_format(name: str) -> bool:
 
 def brief(problem: str) -> str:
     """llguidance follows its message with a listing of the grammar and the parser's state."""
+    if problem.startswith("NoExtensionBias"):
+        return _DEAD_END
+    if found := _BAD_PATTERN.search(problem):
+        pattern, reason = found.groups()
+        if not pattern:
+            return f"a pattern is refused: {reason}"
+        shown = pattern if len(pattern) <= _LONGEST_PATTERN else f"{pattern[:_LONGEST_PATTERN]}..."
+        return f"the pattern {shown} is refused: {reason}"
     return problem.strip().partition("\n")[0].rstrip(":")[:_LONGEST_REASON]

@@ -14,7 +14,7 @@ from referencing.exceptions import Unresolvable
 
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Generation
-from thinksplit.engines.guides import check_guide, schema_of, unusable
+from thinksplit.engines.guides import check_guide, unusable, written_schema
 from thinksplit.errors import RequestError
 from thinksplit.protocol.sampling import Guide
 from thinksplit.splitter import Splitter
@@ -33,9 +33,9 @@ class Resumer:
             raise RequestError(message, param="guide")
         check_guide(guide)
         try:
-            jsonschema.Draft202012Validator.check_schema(json.loads(schema_of(guide)))
+            jsonschema.Draft202012Validator.check_schema(json.loads(written_schema(guide)))
         except jsonschema.SchemaError as error:
-            raise unusable(guide, error.message) from None
+            raise unusable(guide, f"{error.message}, at {error.json_path}") from None
         except RecursionError:
             raise unusable(guide, "it is nested too deeply") from None
         except OverflowError as error:  # Of a pattern's count.
@@ -103,14 +103,16 @@ def _find_end(said: bytes, data: bytes) -> int | None:
 
 
 def _validate(value: object, guide: Guide) -> None:
-    schema = json.loads(schema_of(guide))
+    schema = json.loads(written_schema(guide))
     # An empty registry: a `$ref` is resolved inside its schema, or not at all.
     validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
     try:
         validator.validate(value)
     except jsonschema.ValidationError as error:
         raise RequestError(f"the recording does not fit the schema: {error.message}") from None
-    except (Unresolvable, RecursionError) as error:
+    except RecursionError:
+        raise unusable(guide, "a $ref leads back to itself, or is nested too deeply") from None
+    except Unresolvable as error:
         message = f"a $ref does not resolve inside its schema: {error}"
         raise RequestError(message, param="guide") from None
     except Exception as error:  # A `$ref` can lead to a part that was never checked as a schema.
