@@ -1,0 +1,1 @@
+"""Shows whether a server stays up under overload, by ratios from one run."""
