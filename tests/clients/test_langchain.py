@@ -1,6 +1,7 @@
 import operator
 from functools import reduce
 
+import openai
 import pydantic
 import pytest
 from langchain_core.messages import HumanMessage
@@ -67,3 +68,12 @@ def test_the_responses_api_without_encrypted_content(server, stream):
 def test_structured_output_follows_the_reasoning(server, use_responses_api):
     model = connect(server, use_responses_api=use_responses_api).with_structured_output(Port)
     assert model.invoke("[json]") == Port(port="Oban")
+
+
+@pytest.mark.parametrize("use_responses_api", [False, True])
+def test_a_failure_raises_after_the_text_so_far(server, use_responses_api):
+    text = ""
+    with pytest.raises(openai.APIError, match="engine failure"):
+        for chunk in connect(server, use_responses_api=use_responses_api).stream("[late failure]"):
+            text += chunk.text
+    assert text == "One, tw"

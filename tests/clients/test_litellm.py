@@ -1,6 +1,7 @@
 import json
 
 import litellm
+import openai
 import pytest
 
 from tests.server.chatting import user
@@ -59,3 +60,28 @@ def test_a_tool_loop_over_responses(server, stream):
     result = {"type": "function_call_output", "call_id": call["call_id"], "output": "06:10"}
     _, message = respond([user("[call]"), reasoning, call, result])
     assert message["content"][0]["text"] == "At 06:10."
+
+
+def failing(server, provider):
+    address = {"api_base": f"{server.url}/v1", "api_key": "none"}
+    return {"model": f"{provider}/hybrid", "stream": True, **address}
+
+
+@pytest.mark.parametrize("provider", ["hosted_vllm", "openai"])
+def test_a_failure_raises_after_the_text_so_far(server, provider):
+    chunks = litellm.completion(messages=[user("[late failure]")], **failing(server, provider))
+    text = ""
+    with pytest.raises(openai.APIError, match="engine failure"):
+        for chunk in chunks:
+            text += chunk.choices[0].delta.content or ""
+    assert text == "One, tw"
+
+
+def test_a_failure_over_responses_raises_after_the_text_so_far(server):
+    events = litellm.responses(input="[late failure]", **failing(server, "openai"))
+    text = ""
+    with pytest.raises(openai.APIError, match="engine failure"):
+        for event in events:
+            if event.type == "response.output_text.delta":
+                text += event.delta
+    assert text == "One, tw"

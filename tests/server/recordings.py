@@ -48,6 +48,11 @@ def qwen3(opener):
         {"match": "[long call]", "text": turn(LONG_THOUGHT, CALL % "Oban")},
         {"match": "[counting]", "text": turn("Count.", COUNTING)},
         {"match": "[failure]", "text": f"{opener}Half a thou", "finish_reason": "error"},
+        {
+            "match": "[late failure]",
+            "text": f"{opener}Count.\n</think>\n\nOne, tw",
+            "finish_reason": "error",
+        },
         {"match": "<think>\n\n</think>\n\n", "text": "391<|im_end|>"},
         {"text": turn(THOUGHT, "391")},
     ]

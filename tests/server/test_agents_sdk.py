@@ -62,5 +62,5 @@ def test_an_output_type(server, stream):
 
 
 def test_a_failure_in_mid_stream_raises(server):
-    with pytest.raises(agents.ModelBehaviorError, match="engine failure"):
+    with pytest.raises(openai.APIError, match="engine failure"):
         run(server, "[failure]", stream=True)

@@ -79,6 +79,10 @@ def final_response(text):
     """The response that a stream ends with, once all its events are shown to add up to it."""
     created, in_progress, *of_items, last = checked_events(text)
     response = last["response"]
+    if response["status"] == "failed":
+        error = of_items.pop()
+        assert error["type"] == "error"
+        assert error["message"] == error["error"]["message"] == response["error"]["message"]
     assert (created["type"], created["response"]["output"]) == ("response.created", [])
     assert in_progress["type"] == "response.in_progress"
     assert last["type"] == f"response.{response['status']}"

@@ -182,6 +182,17 @@ class ChatWriter(ChoicesWriter):
             self._has_answered.add(choice)
         return chunks
 
+    def held_choices(self) -> list[Json]:
+        reasoning = [
+            _delta(choice, {self._reasoning_field: "".join(held)})
+            for choice, held in self._held_reasoning.items()
+        ]
+        logprobs = [
+            _delta(choice, {"content": ""}) | {"logprobs": {"content": held}}
+            for choice, held in self._held_logprobs.items()
+        ]
+        return reasoning + logprobs
+
     def whole_choice(self, choice: int, update: Update) -> Json:
         result = collect(update.events)
         return {

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from thinksplit.frontend.apis.failure import if_possible, writable_error
 from thinksplit.frontend.apis.fields import Fields, Json, guide_of
-from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Usage, data_line
 from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Finish
@@ -47,10 +47,16 @@ class ChoicesWriter(ABC):
             "created": int(time.time()),
             "model": model,
         }
+        self._lines: list[bytes] = []
+        """Kept here, so that `fail` delivers the chunks of a `write` that raised half way."""
 
     @abstractmethod
     def chunk_choices(self, choice: int, update: Update) -> list[Json]:
         """An update's chunks, each as its only choice."""
+
+    @abstractmethod
+    def held_choices(self) -> list[Json]:
+        """The chunks of all that waits for an update, for when no more will come."""
 
     @abstractmethod
     def whole_choice(self, choice: int, update: Update) -> Json: ...
@@ -60,7 +66,9 @@ class ChoicesWriter(ABC):
 
     def write(self, choice: int, update: Update) -> bytes:
         self._count(choice, update)
-        return b"".join(map(self.chunk, self.chunk_choices(choice, update)))
+        for each in self.chunk_choices(choice, update):
+            self._lines.append(self.chunk(each))
+        return self._take_lines()
 
     def chunk(self, choice: Json) -> bytes:
         return data_line({**self._head, "choices": [choice]})
@@ -71,7 +79,10 @@ class ChoicesWriter(ABC):
         return data_line({**self._head, "choices": [], "usage": self._usage_object()}) + _DONE
 
     def fail(self, error: Exception) -> bytes:
-        return data_line(HttpError.of(error).body()) + _DONE
+        for each in self.held_choices():
+            with if_possible("a held chunk"):
+                self._lines.append(self.chunk(each))
+        return self._take_lines() + data_line(writable_error(error).body()) + _DONE
 
     def whole(self, updates: list[Update]) -> Json:
         for choice, update in enumerate(updates):
@@ -81,6 +92,10 @@ class ChoicesWriter(ABC):
             "choices": [self.whole_choice(*each) for each in enumerate(updates)],
             "usage": self._usage_object(),
         }
+
+    def _take_lines(self) -> bytes:
+        lines, self._lines = self._lines, []
+        return b"".join(lines)
 
     def _count(self, choice: int, update: Update) -> None:
         if update.events and isinstance(finish := update.events[-1], Finish):

@@ -78,6 +78,12 @@ class CompletionWriter(ChoicesWriter):
     def chunk_choices(self, choice: int, update: Update) -> list[Json]:
         return [self.whole_choice(choice, update)] if update.events else []
 
+    def held_choices(self) -> list[Json]:
+        return [
+            {"index": choice, "text": echo, "logprobs": None, "finish_reason": None}
+            for choice, echo in self._echoes.items()
+        ]
+
     def whole_choice(self, choice: int, update: Update) -> Json:
         text = "".join(event.text for event in update.events if isinstance(event, Content))
         last = update.events[-1]

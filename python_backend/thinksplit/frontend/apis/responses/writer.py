@@ -3,10 +3,10 @@
 import time
 import uuid
 
+from thinksplit.frontend.apis.failure import if_possible, writable_error
 from thinksplit.frontend.apis.fields import Json
 from thinksplit.frontend.apis.responses.reasoning import pack
 from thinksplit.frontend.apis.responses.tools import OfferedTool, free_text
-from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.job import Usage, data_line
 from thinksplit.protocol.messages import Update
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
@@ -61,12 +61,25 @@ class ResponseWriter:
         return self._take_lines()
 
     def fail(self, error: Exception) -> bytes:
-        """Clients raise on `response.failed`, but pass over a plain `error` event."""
-        self._close_item("incomplete")
-        cause = HttpError.of(error)
+        """Says it twice, since each of the two events is passed over by some clients."""
+        with if_possible("the open item"):
+            self._close_item("incomplete")
+        cause = writable_error(error)
+        # The API has these fields at the top, but the `openai` package raises only on nested ones.
+        self._emit_event(
+            "error",
+            {"code": cause.code, "message": str(cause), "param": cause.param} | cause.body(),
+        )
         code = "server_error" if cause.status >= 500 else "invalid_prompt"
-        self._response |= {"status": "failed", "error": {"code": code, "message": str(cause)}}
-        return self.end()
+        self._response |= {
+            "status": "failed",
+            "error": {"code": code, "message": str(cause)},
+            "completed_at": None,
+            "incomplete_details": None,
+        }
+        with if_possible("the response"):
+            self._emit("failed", response=self._response)
+        return self._take_lines()
 
     def whole(self, updates: list[Update]) -> Json:
         self.write(0, *updates)
@@ -113,12 +126,13 @@ class ResponseWriter:
         return self._open_item
 
     def _add_text(self, text: str) -> None:
-        self._texts.append(text)
         kind = self._item["type"]
         if kind == "message":
             self._emit_of_item("output_text.delta", delta=text, logprobs=self._take_logprobs())
         elif kind != "custom_tool_call":  # Its input is known once its JSON is whole.
             self._emit_of_item(f"{_TEXT_EVENTS[kind]}.delta", delta=text)
+        # This comes last, so that text which cannot be written does not spoil the whole item.
+        self._texts.append(text)
 
     def _take_logprobs(self) -> list[Json]:
         taken, self._unsent_logprobs = self._unsent_logprobs, []
@@ -181,7 +195,9 @@ class ResponseWriter:
         self._emit(name, **place, **fields)
 
     def _emit(self, name: str, /, **fields: object) -> None:
-        kind = f"response.{name}"
+        self._emit_event(f"response.{name}", fields)
+
+    def _emit_event(self, kind: str, fields: Json) -> None:
         event = {"type": kind, "sequence_number": self._sequence_number} | fields
         self._lines.append(b"event: %b\n%b" % (kind.encode(), data_line(event)))
         self._sequence_number += 1
