@@ -52,4 +52,6 @@ def process_role(command: list[str]) -> str:
     program = Path(command[0]).name
     if program == "triton_python_backend_stub":
         return Path(command[1]).parents[1].name  # It is given MODEL/1/model.py.
+    if any(argument.endswith("/launch/janitor.py") for argument in command):
+        return "janitor"
     return "frontend" if program.startswith("python") else program

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -11,6 +12,14 @@ def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def ending_signal(process: psutil.Process) -> int | None:
+    """The signal that ended a process. Linux shows it until the parent has collected that."""
+    with suppress(OSError, ValueError, IndexError):
+        status = int(Path(f"/proc/{process.pid}/stat").read_bytes().split()[-1])
+        return status & 0x7F or None
+    return None
 
 
 def end_all(processes: list[psutil.Process], grace_seconds: float = 3) -> None:

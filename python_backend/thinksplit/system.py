@@ -13,6 +13,7 @@ from typing import Any
 from thinksplit.errors import SetupError
 
 _PR_SET_PDEATHSIG = 1
+_MOST_OPEN_FILES = 65_536
 
 
 def bind(host: str, port: int, flag: str, *, shared: bool = False) -> socket.socket:
@@ -45,6 +46,20 @@ def address(host: str, port: int) -> str:
 def local_address(host: str, port: int) -> str:
     """Where this machine reaches a server that listens on `host`."""
     return address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+
+
+def raise_open_files_limit() -> None:
+    """Each connection takes a file, and the usual soft limit is 1,024. Children inherit it."""
+    import resource  # Windows lacks it, and every command imports this module.
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    except (OSError, ValueError) as error:
+        logging.getLogger("thinksplit").warning("only %d files can be open: %s", soft, error)
 
 
 def end_with_parent() -> None:

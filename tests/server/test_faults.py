@@ -2,18 +2,22 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import openai
+import psutil
 import pytest
 
 from tests.server.chatting import body, chat, ending, open_stream, post
 from tests.server.recordings import THOUGHT
 from tests.servers import Server, wait_until
+from thinksplit.launch.janitor import SCRATCH_VARIABLE
 from thinksplit.processes import is_alive
 
 
@@ -26,6 +30,18 @@ def process_of(server, name):
 def regions_of(server):
     prefix = process_of(server, "triton").cmdline()[-1].rpartition("=")[2]
     return lambda: list(Path("/dev/shm").glob(f"{prefix}*"))
+
+
+def scratch_of(server):
+    return Path(process_of(server, "triton").environ()[SCRATCH_VARIABLE])
+
+
+def allow_few_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 2048))
+
+
+def file_limit_of(process):
+    return psutil.Process(process.pid).rlimit(resource.RLIMIT_NOFILE)[0]
 
 
 @pytest.mark.parametrize("victim", ["preprocessing", "tensorrt_llm", "postprocessing", "triton"])
@@ -41,6 +57,20 @@ def test_a_killed_process_fails_its_clients_and_ends_serve(serve, victim):
         assert server.process.wait(30) == 1
     wait_until(lambda: not any(map(is_alive, processes)), seconds=5)
     assert not regions()
+    cause = "Triton has exited" if victim == "triton" else f"has died: {victim}, by signal 9"
+    assert cause in server.log.splitlines()[-1]
+
+
+def test_a_step_that_triton_gives_up_for_a_pause_is_named(serve):
+    with serve("--replay-rate", "20") as server:
+        step = process_of(server, "postprocessing")
+        with open_stream(server, "[counting]") as response:
+            step.suspend()
+            assert ending(response) not in ("stop", "length")
+        with suppress(psutil.NoSuchProcess):
+            step.resume()
+        assert server.process.wait(30) == 1
+    assert "the step postprocessing was paused" in server.log.splitlines()[-1]
 
 
 def test_a_hung_engine_fails_its_clients_and_turns_health_red(serve):
@@ -54,8 +84,10 @@ def test_a_hung_engine_fails_its_clients_and_turns_health_red(serve):
 
 def test_a_frontend_outlives_a_restart_of_its_triton(serve, tmp_path):
     with serve("--replay-rate", "50") as first:
-        frontend = Server(tmp_path, "--triton-url", first.grpc_url, command="frontend")
+        flags = ["--triton-url", first.grpc_url]
+        frontend = Server(tmp_path, *flags, command="frontend", preexec_fn=allow_few_files)
         with frontend:
+            assert file_limit_of(frontend.process) == 2048
             with open_stream(frontend, "[counting]") as response:
                 process_of(first, "triton").kill()
                 assert "did not answer" in ending(response)
@@ -84,18 +116,20 @@ def test_sigterm_lets_streams_finish_and_then_ends_the_rest(serve):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 def test_no_process_is_left_behind(serve, number):
-    with serve("--replay-rate", "20", "--workers", "2", start_new_session=True) as server:
-        processes, regions = server.descendants(), regions_of(server)
-        assert len(processes) >= 5 and regions()
-        if number == signal.SIGINT:
-            with open_stream(server, "[counting]") as response:
-                os.killpg(server.process.pid, number)  # As a terminal does.
+    options = {"start_new_session": True, "preexec_fn": allow_few_files}
+    with serve("--replay-rate", "20", "--workers", "2", **options) as server:
+        processes, regions, scratch = server.descendants(), regions_of(server), scratch_of(server)
+        assert len(processes) >= 5 and regions() and scratch.exists()
+        assert set(map(file_limit_of, [server.process, *processes])) == {2048}
+        with open_stream(server, "[counting]") as response:
+            if number == signal.SIGKILL:  # It then hangs, and cannot notice Triton's end.
+                process_of(server, "tensorrt_llm").suspend()
+            os.killpg(server.process.pid, number)  # As a terminal does.
+            if number == signal.SIGINT:
                 assert ending(response) == "the server is shutting down"
-            assert server.process.wait(30) == 0
-        else:
-            server.process.kill()
-        wait_until(lambda: not any(map(is_alive, processes)))
-    assert not regions()
+                assert server.process.wait(30) == 0
+            wait_until(lambda: not any(map(is_alive, processes)), seconds=15)
+    assert not regions() and not scratch.exists()
     assert "Traceback" not in server.log
 
 

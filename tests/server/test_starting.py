@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -17,6 +18,7 @@ from tests.engines.rigs import scripted_model, write_stand_in_ensemble
 from tests.server.chatting import chat
 from tests.server.conftest import add_model
 from tests.server.test_command_line import one_line
+from tests.server.test_faults import regions_of, scratch_of
 from tests.servers import Server, free_ports, run_command, wait_until
 from thinksplit.errors import SetupError
 from thinksplit.launch.install import Command, triton_command
@@ -105,6 +107,21 @@ def test_a_step_can_log_a_lone_surrogate(repository, monkeypatch):
     assert r"cannot open b\udcc3d" in stderr and "it has logged" in stderr
 
 
+def test_a_serve_that_is_killed_while_it_loads_leaves_nothing(repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAND_IN_HANGS", "1")
+    server = Server(tmp_path, "--model-repository", repository)
+    try:
+        parent = psutil.Process(server.process.pid)
+        wait_until(lambda: processes_with(parent, "_tensorrt_llm/1/model.py"), seconds=120)
+        processes, regions, scratch = server.descendants(), regions_of(server), scratch_of(server)
+        assert regions() and scratch.exists()
+    finally:
+        server.process.kill()
+        server.__exit__()
+    wait_until(lambda: not any(map(is_alive, processes)), seconds=15)
+    assert not regions() and not scratch.exists()
+
+
 def test_a_load_that_hangs_ends_at_the_deadline(repository, monkeypatch):
     monkeypatch.setenv("STAND_IN_HANGS", "1")
     done = run_command(*serving(repository, "--start-timeout", "4"))
@@ -153,8 +170,12 @@ def test_another_server_on_the_port_is_not_taken_for_triton_and_nothing_outlives
 
 
 def processes_with(parent, ending):
-    descendants = filter(is_alive, parent.children(recursive=True))
-    return [each for each in descendants if "".join(each.cmdline()[1:2]).endswith(ending)]
+    found = []
+    for each in filter(is_alive, parent.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            if "".join(each.cmdline()[1:2]).endswith(ending):
+                found.append(each)
+    return found
 
 
 def test_a_neighbour_completes_its_config_and_may_die_but_no_instance_of_a_step_may(tmp_path):

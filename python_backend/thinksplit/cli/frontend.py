@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 
 from thinksplit.cli import flags
+from thinksplit.system import raise_open_files_limit
 
 log = logging.getLogger("thinksplit")
 
@@ -30,4 +31,5 @@ def run(args: argparse.Namespace) -> None:
     )
     if settings.api_keys and not settings.triton_key:
         log.warning("the API key does not guard Triton's own ports: see --triton-key")
+    raise_open_files_limit()
     run_frontend(settings, announce_once(settings))

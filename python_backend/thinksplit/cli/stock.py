@@ -6,9 +6,11 @@ from pathlib import Path
 
 from thinksplit.cli import flags
 from thinksplit.cli.stock_settings import read_settings
+from thinksplit.launch.backend_files import BackendFiles, check_shared_memory
 from thinksplit.launch.install import scratch_folder, triton_command
+from thinksplit.launch.janitor import janitor
 from thinksplit.stock.program import Program
-from thinksplit.system import bind, log_to_terminal
+from thinksplit.system import bind, log_to_terminal, raise_open_files_limit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +39,10 @@ def run(args: argparse.Namespace) -> None:
     others = Others(getattr(program.args, "lora_separator", None))
     log_to_terminal(settings.log_level)
     bind(settings.host, settings.port, "--openai-port").close()
-    with scratch_folder() as scratch:
+    raise_open_files_limit()
+    with scratch_folder() as scratch, janitor(scratch) as note:
         # The steps' processes inherit this, and find thinksplit through it.
         os.environ.update(triton_command(scratch).environment)
-        with managed_server() as connect:
+        check_shared_memory()
+        with managed_server(BackendFiles(note)) as connect:
             program.run(lambda app: plug_in(app, settings, connect(), others))

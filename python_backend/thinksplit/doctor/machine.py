@@ -8,6 +8,7 @@ from pathlib import Path
 
 from thinksplit.doctor.rows import Check, Finding, Start
 from thinksplit.errors import SetupError
+from thinksplit.launch.backend_files import MORE_SHARED_MEMORY, SHARED_MEMORY_FOLDER
 from thinksplit.launch.install import check_tmp, scratch_folder, triton_command
 from thinksplit.launch.process import TritonProcess
 from thinksplit.launch.serve import triton_flags
@@ -15,12 +16,10 @@ from thinksplit.system import choose_port
 
 OLDEST_DRIVER = 580
 """TensorRT-LLM is built for CUDA 13."""
-SHARED_MEMORY_FOLDER = Path("/dev/shm")
 
 _MIB = 2**20
 _LEAST_FREE_BYTES = 32 * _MIB
 _SHARED_BYTES_FOR_GPUS = 1024 * _MIB
-_MORE_SHARED_MEMORY = "give Docker --shm-size 8g, or in Kubernetes mount an emptyDir of Memory"
 
 _TRIAL_CONFIG = """\
 backend: "python"
@@ -99,7 +98,7 @@ def _shared_memory(start: Start) -> Finding:
     seen = f"{free // _MIB:,} MiB free"
     if start.uses_tensorrt_llm and free < _SHARED_BYTES_FOR_GPUS:
         # Several GPUs talk through it, so they cannot even start.
-        return Finding("FAIL" if start.gpus > 1 else "warn", seen, _MORE_SHARED_MEMORY)
+        return Finding("FAIL" if start.gpus > 1 else "warn", seen, MORE_SHARED_MEMORY)
     return Finding("ok", seen)
 
 
@@ -130,6 +129,6 @@ GPUS = Check("driver and GPUs", _gpus, "install NVIDIA's driver, and give Docker
 TRITON = Check(
     "Triton", _triton, 'use deploy/Dockerfile, or pip install ".[serve]" in a new environment'
 )
-SHARED_MEMORY = Check("/dev/shm", _shared_memory, _MORE_SHARED_MEMORY)
+SHARED_MEMORY = Check("/dev/shm", _shared_memory, MORE_SHARED_MEMORY)
 TMP = Check("/tmp", _tmp, "mount a writable /tmp with room in it")
 PORTS = Check("ports", _ports, "stop what holds the port, or choose another")

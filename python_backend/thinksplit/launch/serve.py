@@ -5,7 +5,6 @@ import logging
 import secrets
 import shlex
 import signal
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,15 +17,18 @@ from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.server import run_frontend
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.triton_client import KEY_HEADER
+from thinksplit.launch.backend_files import BackendFiles, check_shared_memory
 from thinksplit.launch.install import scratch_folder, triton_command
+from thinksplit.launch.janitor import janitor
 from thinksplit.launch.process import TritonProcess
 from thinksplit.launch.repository import check_settings, write_repository
+from thinksplit.launch.step_watch import StepWatch
+from thinksplit.launch.supervisor import Supervisor
 from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
-from thinksplit.system import bind, choose_port, local_address
+from thinksplit.system import bind, choose_port, local_address, raise_open_files_limit
 
 log = logging.getLogger("thinksplit")
 
-_UNHEALTHY_SECONDS = 3
 _GUARDED = "metadata,inference,shared-memory,model-config,model-repository,statistics,trace,logging"
 
 
@@ -50,9 +52,11 @@ def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOp
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the frontend takes over.
     start_seconds = options.start_seconds or start_timeout()
     flags, settings = triton_flags(settings, options)
-    with scratch_folder() as scratch:
+    raise_open_files_limit()
+    with scratch_folder() as scratch, janitor(scratch) as note:
         repository = scratch / "models"
         command = triton_command(scratch)
+        check_shared_memory()
         command.environment[START_TIMEOUT_VARIABLE] = str(start_seconds)
         if isinstance(models, Settings):
             _prepare(models, repository)
@@ -67,11 +71,12 @@ def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOp
             flags.append("--disable-auto-complete-config")
         log.info("starting Triton")
         flags.append(f"--model-repository={repository}")
-        triton = TritonProcess(command, flags, options.verbose_level > 0, settings.triton_key)
+        is_verbose, files = options.verbose_level > 0, BackendFiles(note)
+        triton = TritonProcess(command, flags, is_verbose, settings.triton_key, files)
         is_healthy = False
         try:
             triton.wait_until_serving(start_seconds)
-            run_frontend(settings, _Supervisor(triton, announce_once(settings)))
+            _run_supervised(settings, triton)
             is_healthy = True
         finally:
             triton.stop(is_healthy)
@@ -101,26 +106,16 @@ def announce_once(settings: FrontendSettings) -> Callable[[Frontend], None]:
     return announce
 
 
-class _Supervisor:
-    """Triton restarts nothing that died, so `serve` exits and leaves that to what started it."""
+def _run_supervised(settings: FrontendSettings, triton: TritonProcess) -> None:
+    announce, steps = announce_once(settings), StepWatch(triton)
+    supervisor = Supervisor(triton, steps)
 
-    def __init__(self, triton: TritonProcess, announce: Callable[[Frontend], None]) -> None:
-        self._triton = triton
-        self._announce = announce
-        self._healthy_at = self._looked_at = time.monotonic()
+    def watchdog(frontend: Frontend) -> str | None:
+        announce(frontend)
+        return supervisor.judge(frontend.models.failure)
 
-    def __call__(self, frontend: Frontend) -> str | None:
-        self._announce(frontend)
-        now = time.monotonic()
-        if not frontend.models.failure:
-            self._healthy_at = now
-        elif now - self._healthy_at > _UNHEALTHY_SECONDS:
-            return frontend.models.failure
-        if now - self._looked_at > 1:
-            self._looked_at = now
-            if self._triton.has_dead_step():
-                return "the process of one of the ensemble's steps has died"
-        return self._triton.failure()
+    with steps.watching():
+        run_frontend(settings, watchdog)
 
 
 def _prepare(settings: Settings, repository: Path) -> None:

@@ -11,6 +11,7 @@ log = logging.getLogger("thinksplit")
 _LOG_LINE = re.compile(r"([IWE])\d{4} [\d:.]+ \d+ (\S+?)(?::\d+)?\] ?(.*)", re.DOTALL)
 _LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
 _SETUP_ERROR = re.compile(r"SetupError: (.*?)(?:\\n|\n|$)")
+_NO_SHARED_MEMORY = re.compile(r"shared memory.*No space left on device")
 _LOADING = re.compile(r"loading: (.+):\d+")
 _LOADED = re.compile(r"successfully loaded '(.+?)'")
 # What Triton says of a machine without a GPU, and of being stopped. This goes by where a line comes
@@ -31,6 +32,7 @@ class TritonLog:
         """Until this is set, Triton's errors are kept for `cause` and not shown."""
         self.failed_load: str | None = None
         """Triton's message about the first model that failed to load."""
+        self.lacks_shared_memory = False
         self._is_verbose = is_verbose
         self._first_error: str | None = None
         self._loading: list[str] = []
@@ -55,6 +57,7 @@ class TritonLog:
 
         if is_kept:
             self._first_error = self._first_error or message
+            self.lacks_shared_memory |= bool(_NO_SHARED_MEMORY.search(message))
             if message.startswith("failed to load '"):
                 self.failed_load = self.failed_load or message
         elif level:

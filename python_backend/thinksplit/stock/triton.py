@@ -11,22 +11,21 @@ import tritonserver
 
 from thinksplit.errors import SetupError, UnavailableError
 from thinksplit.frontend.triton_client import Triton
-from thinksplit.launch.process import SharedMemory
+from thinksplit.launch.backend_files import BackendFiles
 from thinksplit.stock.client import InProcessClient, message_of
 
 _SETUP_ERROR = re.compile(r"SetupError: (.*)")
 
 
 @contextmanager
-def managed_server() -> Iterator[Callable[[], Triton]]:
+def managed_server(files: BackendFiles) -> Iterator[Callable[[], Triton]]:
     """Yields the way to the server that starts in the block. It is stopped however that ends."""
     running: list[Any] = []
-    shared_memory = SharedMemory()
     start, stop = tritonserver.Server.start, tritonserver.Server.stop
 
     def start_or_explain(server: Any, *_: object, **__: object) -> Any:
         python_backend = server.options.backend_configuration.setdefault("python", {})
-        python_backend["shm-region-prefix-name"] = shared_memory.prefix
+        python_backend["shm-region-prefix-name"] = files.region_prefix
         # Triton's own error says only "failed to load all models". Told to go on, it keeps each
         # model's reason. It would then never get ready, so nothing here waits for that.
         server.options.exit_on_error = False
@@ -34,6 +33,7 @@ def managed_server() -> Iterator[Callable[[], Triton]]:
         handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
         start(server)
         running.append(server)
+        files.find_folder()
         signal.signal(signal.SIGINT, handler)
         _check_loaded(server)
         return server
@@ -58,7 +58,7 @@ def managed_server() -> Iterator[Callable[[], Triton]]:
     except tritonserver.TritonError as error:
         raise UnavailableError(f"Triton: {message_of(error)}") from None
     finally:
-        shared_memory.remove()
+        files.remove()
 
 
 def _check_loaded(server: Any) -> None:
