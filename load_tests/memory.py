@@ -54,4 +54,6 @@ def process_role(command: list[str]) -> str:
         return Path(command[1]).parents[1].name  # It is given MODEL/1/model.py.
     if any(argument.endswith("/launch/janitor.py") for argument in command):
         return "janitor"
+    if any("thinksplit.frontend.rendering" in argument for argument in command):
+        return "rendering"
     return "frontend" if program.startswith("python") else program

@@ -209,7 +209,7 @@ def test_a_refused_schema_is_blamed_on_the_field_that_holds_it(qwen, request_fie
                 raise unusable(guide, "it is too hard")
 
     with pytest.raises(RequestError) as refusal:
-        asyncio.run(qwen.turn(Refusing(), **request_fields).check())
+        asyncio.run(qwen.turn(Refusing(), **request_fields).check(GuideChecker(Refusing()).check))
     assert refusal.value.param == param
 
 

@@ -81,7 +81,11 @@ def test_a_bad_field_is_named(server, stream, fields, named):
         (b'{"x": ' + b"[" * 100_000, 400, "nested"),
         (b'{"model": "hybrid", "x": [' + b"[]," * 2_000_000 + b"0]}", 400, "commas and brackets"),
         (json.dumps(body("<" * 1_000_001)).encode(), 400, "commas and brackets"),
-        (b'{"model": "hybrid", "x": "' + rb"\u003c" * 1_000_001 + b'"}', 400, "commas and brackets"),
+        (
+            b'{"model": "hybrid", "x": "' + rb"\u003c" * 1_000_001 + b'"}',
+            400,
+            "commas and brackets",
+        ),
         (b" " * (64 * 2**20 + 1), 413, "--http-max-input-size"),
     ],
     ids=range(9),

@@ -72,6 +72,8 @@ async def _live(frontend: Frontend, drain_seconds: float, others: Others) -> Non
             await asyncio.sleep(0.1)
         frontend.end_runs()
         await frontend.wait_until_idle()
+    except Exception:  # The signal must still reach NVIDIA's handler.
+        log.exception("the live requests could not be ended in order")
     finally:
         watcher.cancel()
         for number, handler in handlers.items():

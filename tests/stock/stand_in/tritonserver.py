@@ -17,6 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
+import httpx
 from tritonclient.grpc import service_pb2 as messages
 from tritonclient.grpc import service_pb2_grpc
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
@@ -48,6 +49,7 @@ class Server:
 
     def start(self, wait_until_ready=False):
         options, port = self.options, choose_port("127.0.0.1", None, 0, "")
+        self._metrics_port = choose_port("127.0.0.1", None, 0, "")
         self._scratch = tempfile.TemporaryDirectory()
         command = triton_command(Path(self._scratch.name))
         self._process = subprocess.Popen(
@@ -64,7 +66,8 @@ class Server:
                 ),
                 "--disable-auto-complete-config",
                 "--allow-http=false",
-                "--allow-metrics=false",
+                "--metrics-address=127.0.0.1",
+                f"--metrics-port={self._metrics_port}",
                 "--grpc-address=127.0.0.1",
                 f"--grpc-port={port}",
             ],
@@ -105,6 +108,9 @@ class Server:
         with _triton_errors():
             request = messages.RepositoryIndexRequest(ready=exclude_not_ready)
             return {(m.name, m.version): m for m in self.stub.RepositoryIndex(request).models}
+
+    def metrics(self):
+        return httpx.get(f"http://127.0.0.1:{self._metrics_port}/metrics", trust_env=False).text
 
     def model(self, name):
         return Model(self, name)
