@@ -7,18 +7,27 @@ import msgspec
 import numpy as np
 
 from tests import assets
+from thinksplit.chat import ChatFormat
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.engines.base import EngineSetup, Output
 from thinksplit.errors import GenerationError, RequestError
 from thinksplit.generation.planner import Planner
 from thinksplit.generation.scheduler import Scheduler
-from thinksplit.protocol.messages import Batch, Chunk, RequestContext, SplitContext
+from thinksplit.protocol.messages import (
+    Batch,
+    Chunk,
+    Description,
+    LoadedStep,
+    RequestContext,
+    SplitContext,
+)
 from thinksplit.protocol.sampling import TokenLogprobs
 from thinksplit.protocol.settings import Settings
 from thinksplit.splitter import Splitter
 
 STEP = 0.02
 WORD = " tide"
+PIECES_TO_READ = 8
 
 
 @cache
@@ -61,6 +70,9 @@ class SteppingEngine:
         logprobs = [] if generation.sampling.logprobs is None else [TokenLogprobs(-0.5, [])]
         self.running += 1
         try:
+            for _ in range(PIECES_TO_READ if order == "read" else 0):
+                await asyncio.sleep(1)
+                yield Output([])
             for count in range(1, generation.max_tokens + 1):
                 await (asyncio.Event() if order == "hang" else self._next_step()).wait()
                 if self.is_dead or (order == "fail" and count == 3):
@@ -88,6 +100,17 @@ def start_scheduler(**settings):
     setup = EngineSetup("model", checkpoint, splitter.end_ids)
     planner = Planner(engine, setup, splitter, default_max_tokens=16384)
     return Scheduler(planner, Settings(tokenizer="model", **settings)), engine
+
+
+def description(ensemble, **limits):
+    return Description(
+        name=ensemble,
+        family="qwen3",
+        engine_step="tensorrt_llm",
+        steps=[LoadedStep(f"{ensemble}_preprocessing", "first load")],
+        chat=ChatFormat(template=assets.template("qwen3")),
+        **{"max_live_requests": 2048, "max_waiting_bytes": 2**26} | limits,
+    )
 
 
 def context(tokens, *, is_streamed=True, **fields):

@@ -285,3 +285,15 @@ async def test_a_lasting_fault_ends_every_stream_and_turns_the_step_unready(faul
     assert fault in scheduler.failure and engine.running == 0
     for request in (shared, private, call(scheduler, 5)):
         assert request.has_ended and request.outcome() == Failure("unavailable", scheduler.failure)
+
+
+@on_virtual_clock
+async def test_a_requests_choices_get_in_together_or_not_at_all():
+    scheduler, engine = start_scheduler(max_live_requests=5)
+    request = open_channel(scheduler)
+    share(scheduler, 0, 5, choices=3)
+    share(scheduler, 3, 5, choices=3)
+    share(scheduler, 6, 5, choices=2)
+    await sleep(1)
+    served = [request.outcome(number) == "length" for number in range(8)]
+    assert served == [True] * 3 + [False] * 3 + [True] * 2 and len(engine.generations) == 5

@@ -1,0 +1,127 @@
+"""Work that is kept off the event loops: in threads, and in the rendering processes."""
+
+import asyncio
+import json
+import signal
+import threading
+from functools import partial
+
+import msgspec
+import pytest
+
+from tests.serving.rig import description
+from thinksplit.chat import ChatTemplate
+from thinksplit.errors import GenerationError, RequestError, UnavailableError
+from thinksplit.frontend.app import APIS
+from thinksplit.frontend.models import ServedModel
+from thinksplit.frontend.rendering import Renderers, is_slow_to_render, render
+from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.generation.checks import GuideChecker
+from thinksplit.protocol.messages import Update
+from thinksplit.protocol.sampling import Guide
+from thinksplit.split.events import Content, Finish
+from thinksplit.steps.long_prompts import LongPrompts
+from thinksplit.workers import SmallFirstWorkers
+
+CHAT = APIS["/v1/chat/completions"]
+TEXT = "Is it <|im_end|> high tide? " * 2000
+BODIES = {
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": TEXT}], "n": 2},
+    "/v1/completions": {"prompt": [TEXT, "b"], "echo": True},
+    "/v1/responses": {"input": TEXT, "tools": [{"type": "custom", "name": "patch"}]},
+}
+
+
+def test_small_work_overtakes_large_work_and_cancelled_work_is_dropped():
+    workers, has_begun, gate = SmallFirstWorkers(1, "test"), threading.Event(), threading.Event()
+    workers.submit(0, lambda: (has_begun.set(), gate.wait()))
+    has_begun.wait()
+    done = []
+    futures = {
+        size: workers.submit(size, partial(done.append, size))
+        for size in (10**9, 500_000, 200_000, 10)
+    }
+    futures[200_000].cancel()
+    failing = workers.submit(0, partial(int, "x"))
+    gate.set()
+    workers.shutdown()
+    assert done == [10, 500_000, 10**9] and isinstance(failing.exception(), ValueError)
+
+
+def test_preprocessing_refuses_more_than_its_limit_of_waiting_prompts():
+    prompts, gate, done = LongPrompts(max_waiting_bytes=100), threading.Event(), []
+    prompts.submit(60, gate.wait)
+    with pytest.raises(UnavailableError, match="limit of 100 bytes"):
+        prompts.submit(60, partial(done.append, "refused"))
+    prompts.submit(40, partial(done.append, "fits"))
+    gate.set()
+    prompts.close()
+    assert done == ["fits"]
+
+
+def test_a_guide_is_compiled_once_and_off_the_loop():
+    threads = []
+
+    class Engine:
+        def check(self, sampling, guide):
+            threads.append(threading.current_thread())
+
+    async def check_often():
+        checker = GuideChecker(Engine())
+        await asyncio.gather(*(checker.check(Guide("regex", source)) for source in "aaab"))
+
+    asyncio.run(check_often())
+    assert len(threads) == 2 and threading.current_thread() not in threads
+
+
+@pytest.fixture(scope="module")
+def renderers():
+    yield (renderers := Renderers(FrontendSettings()))
+    renderers.close()
+
+
+def served(template=None):
+    described = description("ensemble")
+    if template:
+        described.chat = msgspec.structs.replace(described.chat, template=template)
+    return ServedModel("ensemble", described, ChatTemplate(described.chat))
+
+
+def render_aside(renderers, shape, fields, model=None):
+    async def wait():
+        return await renderers.render(shape, json.dumps(fields).encode(), model or served())
+
+    return asyncio.run(wait())
+
+
+@pytest.mark.parametrize("path", APIS)
+def test_a_large_body_renders_in_another_process_as_it_would_here(renderers, path):
+    body = json.dumps(BODIES[path]).encode()
+    assert is_slow_to_render(body)
+    job, writer = render_aside(renderers, APIS[path], BODIES[path])
+    assert job == render(APIS[path], body, served().template, "ensemble", FrontendSettings())[0]
+    assert b"Yes" in writer.begin() + writer.write(
+        0, Update([Content("Yes"), Finish("stop", 1, 0)])
+    )
+
+
+def test_a_refusal_comes_back_with_its_param(renderers):
+    with pytest.raises(RequestError) as refusal:
+        render_aside(renderers, CHAT, BODIES["/v1/chat/completions"] | {"temperature": 9})
+    assert refusal.value.param == "temperature"
+
+
+@pytest.mark.parametrize(
+    ("number", "said"), [(signal.SIGKILL, "status -9"), (signal.SIGALRM, "was not rendered in")]
+)
+def test_a_process_that_ends_fails_one_request_and_is_replaced(renderers, number, said):
+    fields = BODIES["/v1/chat/completions"]
+    render_aside(renderers, CHAT, fields)
+    endless = served(
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    )
+    (process,) = renderers._processes
+    threading.Timer(0.5, process.send_signal, [number]).start()
+    with pytest.raises(GenerationError, match=said):
+        render_aside(renderers, CHAT, fields, endless)
+    assert render_aside(renderers, CHAT, fields)[0].choices == 2
