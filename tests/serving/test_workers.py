@@ -117,9 +117,8 @@ def test_a_refusal_comes_back_with_its_param(renderers):
 def test_a_process_that_ends_fails_one_request_and_is_replaced(renderers, number, said):
     fields = BODIES["/v1/chat/completions"]
     render_aside(renderers, CHAT, fields)
-    endless = served(
-        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
-    )
+    loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    endless = served("{% if 'tide' in messages[0].content %}" + loops + "{% endif %}{{ messages }}")
     (process,) = renderers._processes
     threading.Timer(0.5, process.send_signal, [number]).start()
     with pytest.raises(GenerationError, match=said):
