@@ -28,23 +28,23 @@ class ReplayServer:
         self, model: str | Path, recordings: list[Json], rate: float, flags: Sequence[str] = ()
     ) -> None:
         ports = free_ports(len(_PORT_FLAGS))
-        self.address = f"127.0.0.1:{ports[0]}"
+        self.port = ports[0]
+        self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
         self.triton_http_url = f"http://127.0.0.1:{ports[1]}"
         self.grpc_url = f"127.0.0.1:{ports[2]}"
         self._recordings = recordings
-        self._arguments = [str(model), f"--served-model-name={SERVED_NAME}"]
-        self._arguments += [f"--replay-rate={rate}", "--tritonserver-log-verbose-level=1"]
-        self._arguments += [f"{flag}={port}" for flag, port in zip(_PORT_FLAGS, ports, strict=True)]
-        self._arguments += flags
+        self._model = [str(model), f"--served-model-name={SERVED_NAME}", f"--replay-rate={rate}"]
+        self._flags = [f"{flag}={port}" for flag, port in zip(_PORT_FLAGS, ports, strict=True)]
+        self._flags += ["--tritonserver-log-verbose-level=1", *flags]
 
     def __enter__(self) -> "ReplayServer":
         with ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="thinksplit-load-")))
             replay, self._log = folder / "replay.jsonl", folder / "server.log"
             replay.write_text("".join(json.dumps(each) + "\n" for each in self._recordings))
-            command = [sys.executable, "-m", "thinksplit", "serve", f"--replay={replay}"]
-            self.process = stack.enter_context(running([*command, *self._arguments], self._log))
+            command = self._command(folder, [*self._model, f"--replay={replay}"])
+            self.process = stack.enter_context(running([*command, *self._flags], self._log))
             wait_until_ready(lambda: fetch(f"{self.url}/health/ready"), [self.process], self._log)
             # `serve` goes on relaying Triton's plain lines, which tell how its shutdown went.
             fetch(f"{self.triton_http_url}/v2/logging", body=b'{"log_verbose_level": 0}')
@@ -53,6 +53,10 @@ class ReplayServer:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def _command(self, folder: Path, model: list[str]) -> list[str]:
+        """`model` is the arguments that say what is served, and `folder` takes any files."""
+        return [sys.executable, "-m", "thinksplit", "serve", *model]
 
     @property
     def log(self) -> str:

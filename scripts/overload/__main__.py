@@ -8,6 +8,7 @@ from functools import partial
 
 from scripts.overload.arrival import arrival
 from scripts.overload.checks import Check, table
+from scripts.overload.faults import faults
 from scripts.overload.flood import flood
 from scripts.overload.stage import Options
 
@@ -17,6 +18,7 @@ CASES: dict[str, Case] = {
     "small": partial(flood, choices=1),
     "n128": partial(flood, choices=128),
     "conversations": arrival,
+    "faults": faults,
 }
 
 _LONGEST_SECONDS = 600
@@ -46,13 +48,14 @@ def run_case(case: Case, options: Options) -> Iterator[Check]:
 def _parse_arguments() -> tuple[list[str], Options]:
     parser = argparse.ArgumentParser(
         prog="python -m scripts.overload",
-        epilog="Any other flag, such as --workers 2, goes to thinksplit serve.",
+        epilog="Any other flag, such as --workers 2, goes to thinksplit serve, except in faults.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("--only", choices=CASES, action="append", help="repeatable (default: all)")
     add("--seconds", type=float, default=60, metavar="N", help="of each flood (60)")
     add("--connections", type=int, default=10_000, metavar="N", help="a flood's most (10000)")
+    add("--site", default="", metavar="TEXT", help="inject only at sites with this in their name")
     args, serve_flags = parser.parse_known_args()
     if not 1 <= args.seconds <= _LONGEST_SECONDS:
         parser.error(f"--seconds must be from 1 to {_LONGEST_SECONDS}")
@@ -60,7 +63,7 @@ def _parse_arguments() -> tuple[list[str], Options]:
     if not 1 <= args.connections <= most:
         parser.error(f"--connections must be from 1 to {most}, by the limit of open files")
     names = list(dict.fromkeys(args.only or CASES))
-    return names, Options(args.seconds, args.connections, serve_flags)
+    return names, Options(args.seconds, args.connections, serve_flags, args.site)
 
 
 def _raise_open_files_limit(wanted: int) -> int:

@@ -24,9 +24,9 @@ def model_folder() -> Path:
     return assets.family_folder("qwen3")
 
 
-def record(seconds: float) -> tuple[list[int], Answer]:
+def record(seconds: float, rate: float = RATE) -> tuple[list[int], Answer]:
     """Tokens that take at least this long to play, half of them reasoning, and their reply."""
-    half = _words(int(seconds * RATE / 2) + 1)
+    half = _words(int(seconds * rate / 2) + 1)
     text = f"<think>\n{half}\n</think>\n\n{half}<|im_end|>"
     tokenizer = Checkpoint.open(model_folder()).tokenizer
     return tokenizer.encode(text, add_special_tokens=False).ids, Answer(half, half, "stop")

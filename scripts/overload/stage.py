@@ -25,6 +25,8 @@ class Options(NamedTuple):
     seconds: float
     most_connections: int
     serve_flags: list[str]
+    site: str = ""
+    """Faults are injected only at the sites whose name holds this."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Stage:
 
     @property
     def port(self) -> int:
-        return int(self.server.address.rpartition(":")[2])
+        return self.server.port
 
     def aside(
         self, load: Callable[..., Coroutine[Any, Any, _T]], *arguments: object
