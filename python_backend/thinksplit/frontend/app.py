@@ -91,11 +91,7 @@ class Frontend:
 
     def objection_to(self, target: bytes) -> str | None:
         """Why a POST to this target is refused before anything else is read of it, if it is."""
-        if target not in _API_TARGETS:
-            return None
-        if objection := self.door.objection_to_any(self.models.loaded):
-            self.door.note_refusal(objection)
-        return objection
+        return self.door.announce(self.models.loaded) if target in _API_TARGETS else None
 
     def end_runs(self, failure: str | None = None) -> None:
         self.is_draining = True

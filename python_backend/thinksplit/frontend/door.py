@@ -32,28 +32,40 @@ class Door:
         self.choices: Counter[str] = Counter()
         self.waiting_bytes: Counter[str] = Counter()
         """Of large bodies whose prompts wait to be rendered or tokenized. Both are by ensemble."""
+        self._announced = 0
         self._uploading_bytes = 0
         self._max_uploading_bytes = max(MAX_UPLOADING_BYTES, max_body_bytes)
         self._turns = asyncio.Semaphore(_REQUESTS_PER_TURN)
         self._log = CountedLog()
 
-    def objection_to_any(self, models: Iterable[ServedModel]) -> str | None:
+    def announce(self, models: Iterable[ServedModel]) -> str | None:
+        """For a request whose head has just been read. Returns why it is refused, if it is.
+
+        One turn of the event loop can read thousands of heads, and none of them enters before the
+        next. So each holds a place until then, or all would be sent on for the same free one.
+        """
+        if objection := self.objection_to_any(models, ahead=self._announced):
+            self._note_refusal(objection)
+            return objection
+        if not self._announced:
+            asyncio.get_running_loop().call_soon(self._forget_announced)
+        self._announced += 1
+        return None
+
+    def objection_to_any(self, models: Iterable[ServedModel], ahead: int = 0) -> str | None:
         """Why no request at all can enter. Its body need not be read then."""
-        if self.requests >= self.max_requests:
+        if self.requests + ahead >= self.max_requests:
             return f"the server has open files for only {self.max_requests} requests at a time"
         objection = None
         for model in models:
             limit = model.description.max_live_requests
-            if self.choices[model.ensemble] < limit:
+            if self.choices[model.ensemble] + ahead < limit:
                 return None
             objection = too_many_streams(limit)
         return objection
 
-    def note_refusal(self, objection: str) -> None:
-        self._log.note(f"refused a request: {objection}")
-
     def refusal(self, objection: str) -> Overloaded:
-        self.note_refusal(objection)
+        self._note_refusal(objection)
         return Overloaded(objection)
 
     @contextmanager
@@ -91,6 +103,12 @@ class Door:
         """Spreads a burst over turns of the event loop, so that streams and health get theirs."""
         await self._turns.acquire()
         asyncio.get_running_loop().call_soon(self._turns.release)
+
+    def _forget_announced(self) -> None:
+        self._announced = 0
+
+    def _note_refusal(self, objection: str) -> None:
+        self._log.note(f"refused a request: {objection}")
 
 
 class Ticket:
