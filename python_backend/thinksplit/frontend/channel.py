@@ -7,6 +7,7 @@ is ever cancelled while Triton is well, because Triton may then never release it
 
 import asyncio
 import logging
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
@@ -16,6 +17,7 @@ from typing import Any
 import msgspec
 
 from thinksplit.errors import GenerationError, UnavailableError
+from thinksplit.frontend.reading_pace import ReadingPace
 from thinksplit.frontend.triton_client import Triton
 from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure
 from thinksplit.protocol.messages import (
@@ -36,7 +38,7 @@ UPDATES_PER_REQUEST = 250
 _REST_PER_STREAM_SECONDS = 2e-6
 _MAX_RESTS = 8
 _MAX_SILENT_BEATS = 5
-_MAX_BATCH = 64
+_MAX_BATCH = 512
 
 Receiver = Callable[[Update], None]
 
@@ -71,6 +73,7 @@ class Channel:
         self._has_arrivals = asyncio.Event()
         self._next_index = 0
         self._readers = 0
+        self._pace = ReadingPace()
         self._read_error: Exception | None = None
         self._is_in_doubt = False
         """The engine step has closed the channel, or did not take the last report."""
@@ -237,7 +240,10 @@ class Channel:
         each socket gets one write in place of several.
         """
         # A timer counts from the start of the loop's turn, and the writing has made this turn long.
+        written_at = time.monotonic()
         await asyncio.sleep(0)
+        if self._pace.note_turn(time.monotonic() - written_at):
+            self._has_news_to_report.set()
         for _ in range(_MAX_RESTS):
             waiting = len(self._arrived)
             await asyncio.sleep(seconds)
@@ -315,6 +321,7 @@ class Channel:
                 withdrawn=self._take_withdrawn(),
                 closed=[] if self.is_open else [self._key],
                 awaited=[self._key] if self._receivers else [],
+                spacings={self._key: self._pace.spacing},
             )
             try:
                 await self._triton.report(self._engine_step, report)

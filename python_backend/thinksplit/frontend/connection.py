@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import resource
 from collections.abc import Callable
 from functools import lru_cache
@@ -28,6 +29,15 @@ _OWN_FILES = 192
 """The listeners, gRPC and the pipes, and connections that were just accepted or are closing."""
 _SPARE_CONNECTIONS = 128
 """No generation may take these, so a health check or a refusal always finds a place."""
+
+_PLAIN_HEADERS = (
+    rb"(?:(?!content-length|transfer-encoding|expect|origin|connection: *close)[\w-]+:.*\r\n)*"
+)
+_PLAIN_POST = re.compile(
+    rb"POST (\S+) HTTP/1\.1\r\n%bcontent-length: (\d{1,9})\r\n%b\r\n" % ((_PLAIN_HEADERS,) * 2),
+    re.IGNORECASE,
+)
+"""A head whose answer needs nothing of its headers. A browser's would need those of CORS."""
 
 Objection = Callable[[bytes], str | None]
 """Takes the target of a POST, and says why it is refused unread, if it is."""
@@ -81,8 +91,6 @@ class Connection(HttpToolsProtocol):
         self._all = connections
         self._is_new = True
         self._is_mid_request = False
-        self._is_answered = False
-        """The request that is being read was answered here, and uvicorn does not know of it."""
         self._offers_upgrade = False
         self._waited_seconds = 0
         self._stride_bytes = 0
@@ -110,16 +118,13 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._is_new = self._is_answered = self._offers_upgrade = False
+        self._is_new = self._offers_upgrade = False
         self._is_mid_request, self._waited_seconds = True, 0
 
     def on_headers_complete(self) -> None:
         self._waited_seconds = self._stride_bytes = self._bytes_without_body = 0
         if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
             self._offers_upgrade = True
-        elif answer := self._early_answer():
-            self._is_answered = True
-            self.transport.write(answer)
         else:
             super().on_headers_complete()
 
@@ -130,8 +135,7 @@ class Connection(HttpToolsProtocol):
             self._waited_seconds = self._stride_bytes = 0
             if self in self._all.waiting:
                 self._all.wait_for(self)
-        if not self._is_answered:
-            super().on_body(body)
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         if self._offers_upgrade:
@@ -164,7 +168,7 @@ class Connection(HttpToolsProtocol):
         self._all.log.note(f"closed a connection: {message}")
         cycle = self.cycle
         has_no_response = cycle is None or cycle.scope is not self.scope
-        is_unanswered = not self._is_answered and (has_no_response or not cycle.response_started)
+        is_unanswered = has_no_response or not cycle.response_started
         is_next = not self.pipeline and not (has_no_response and self._owes_response)
         if self._is_new or (self._is_mid_request and is_unanswered and is_next):
             self.transport.write(error_bytes(status, code, message, is_last=True))
@@ -173,9 +177,6 @@ class Connection(HttpToolsProtocol):
     @property
     def _owes_response(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
-
-    def _early_answer(self) -> bytes | None:
-        return None
 
     def _close(self) -> None:
         self._all.remove(self)
@@ -214,22 +215,27 @@ class FrontendConnection(Connection):
         # ASGI's `send` alone takes a task for each stream, so a stream gets to see its connection.
         self.scope["extensions"] = {TRANSPORT_EXTENSION: {"transport": self.transport}}
 
-    def _early_answer(self) -> bytes | None:
+    def data_received(self, data: bytes) -> None:
         """A refusal through the application costs a fifth of a served request, and this far less.
 
         At ten times the load that can be served, that decides whether anything is served.
         """
-        parser = self.parser
-        is_plain = parser.should_keep_alive() and not self.expect_100_continue
-        if not is_plain or parser.get_method() != b"POST":
+        if objection := self._objection_to(data):
+            self._unset_keepalive_if_required()
+            self._is_new, self._waited_seconds = False, 0
+            self._all.wait_for(self)
+            self.transport.write(error_bytes(503, "unavailable", objection, is_last=False))
+        else:
+            super().data_received(data)
+
+    def _objection_to(self, data: bytes) -> str | None:
+        """Only a read that is exactly one request can be answered without the parser."""
+        if self._is_mid_request or self._owes_response or self.flow.write_paused:
             return None
-        if self._owes_response or self.flow.write_paused:
-            return None
-        for name, _ in self.headers:
-            if name == b"origin":  # A browser needs the application's CORS headers.
-                return None
-        objection = self._objection(self.url)
-        return error_bytes(503, "unavailable", objection, is_last=False) if objection else None
+        head = _PLAIN_POST.match(data)
+        if head and head.end() + int(head[2]) == len(data):
+            return self._objection(head[1])
+        return None
 
 
 @lru_cache(maxsize=16)

@@ -58,7 +58,7 @@ class Run:
     def pass_to(self, write: Write) -> None:
         for choice, update in self.backlog:
             write(choice, update)
-        self.backlog, self._write = [], write
+        self.backlog, self._write = [], write if self._unfinished else None
 
     async def ended(self) -> None:
         """Waits until all choices have finished. Raises if one has failed instead."""
@@ -105,6 +105,8 @@ class Run:
         self._has_ended.set()
         if self._on_end:
             self._on_end(self)
+        # They lead back to this run. Left to the garbage collector, that would stall all streams.
+        self._write = self._on_end = self._on_admission = None
 
 
 def _submissions(job: Job, job_id: str, defaults: Defaults) -> Iterator[Submission]:

@@ -27,7 +27,7 @@ log = logging.getLogger("thinksplit")
 _UNREAD_MILLISECONDS = 120_000
 """The kernel drops a client that has taken no byte for this long."""
 
-_ACCEPTS_PER_TURN = 24
+_ACCEPTS_PER_TURN = 96
 
 _STOP_NOW = signal.SIGUSR1
 """Ctrl-C for a worker. Unlike SIGINT, it ends one that is still starting without a traceback."""

@@ -276,6 +276,8 @@ class SharedChannel(Channel):
 
     def __init__(self, key: str, loop: Supervisor, pacer: Pacer, abort: Abort) -> None:
         super().__init__(key, loop, pacer, abort)
+        self.spacing = 0.0
+        """What its reader has asked for, in seconds."""
         self._presence: OpenRequest | None = None
 
     def send_through(self, sender: ChunkSender) -> None:
@@ -292,6 +294,9 @@ class SharedChannel(Channel):
         presence, self._presence = self._presence, None
         if presence:
             presence.end()
+
+    def _send_within(self, seconds: float) -> None:
+        super()._send_within(max(seconds, self._sent_at + self.spacing - self._loop.time()))
 
     def _send(self) -> None:
         # Triton 2.51 releases a cancelled ensemble request only if its very next chunk is final.

@@ -119,6 +119,9 @@ class Scheduler:
         for key in report.awaited:
             if channel := self._channels.get(key):
                 channel.keep_alive()
+        for key, seconds in report.spacings.items():
+            if isinstance(channel := self._channels.get(key), SharedChannel):
+                channel.spacing = seconds
         for stream_id in report.cancelled:
             self._abort_by_id(stream_id, StoppedError("the stream's reader has stopped it"))
         for cancel_key in report.withdrawn:

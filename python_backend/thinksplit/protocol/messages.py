@@ -217,6 +217,8 @@ class Report(Struct, omit_defaults=True, tag=True):
     closed: list[str] = []
     awaited: list[str] = []
     """Their reader still has streams. Only a heartbeat would show it that their end was lost."""
+    spacings: dict[str, float] = {}
+    """For a channel, the seconds that its reader needs between two chunks."""
     silent: list[str] = []
     """Postprocessing asks about these, as Triton drops the last chunk of a cancelled request.
 
