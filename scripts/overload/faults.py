@@ -5,19 +5,20 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
 from load_tests.replay_server import ReplayServer
 from scripts.benchmark_server.replies import Answer
 from scripts.overload.checks import Check, counted
-from scripts.overload.fault_traffic import Outcome, Traffic
+from scripts.overload.fault_traffic import PATIENCE_SECONDS, Outcome, Traffic
 from scripts.overload.fault_verdicts import Trial, judge_trials
 from scripts.overload.injection import MESSAGE, SENDS, Sites
 from scripts.overload.probes import ask, page
 from scripts.overload.recording import model_folder, record
 from scripts.overload.stage import Options, run_timed
+from thinksplit.errors import UnavailableError
 from thinksplit.frontend.channel import UPDATES_PER_REQUEST
 from thinksplit.frontend.triton_client import TritonClient
 
@@ -104,10 +105,18 @@ async def _try_site(server: _FaultyServer, whole: Answer, site: str) -> Trial:
     if not unready.done():
         outcomes += await traffic.run()
 
+    if not unready.done() and not await _are_steps_ready(triton):
+        await asyncio.wait([unready], timeout=PATIENCE_SECONDS)  # The frontend has yet to notice.
     turned_unready = unready.done()
     unready.cancel()
     await triton.close()
     return Trial(site, has_struck, outcomes, turned_unready, MESSAGE in server.log[log_start:])
+
+
+async def _are_steps_ready(triton: TritonClient) -> bool:
+    with suppress(UnavailableError, asyncio.TimeoutError):
+        return bool(await asyncio.wait_for(triton.check_health("ensemble"), PATIENCE_SECONDS))
+    return False
 
 
 async def _wait_until_unready(server: ReplayServer, log_start: int) -> None:

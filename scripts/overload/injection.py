@@ -127,6 +127,8 @@ def _watch(sites: Sites, process: str, function: str, callers: int) -> None:
 
     def watched(*arguments: Any, **named: Any) -> Any:
         site = " from ".join([site_prefix(process, function), *_callers(callers)])
+        if function == _SEND and arguments[-1]:  # Its flags. A final send cannot be repeated.
+            site += ", final"
         sites.note_passed(site)
         if sites.disarm(site):
             raise error(MESSAGE)

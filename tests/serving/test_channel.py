@@ -1,6 +1,7 @@
 """From an API's request to its bytes, through both ends of a channel, on a virtual clock."""
 
 import asyncio
+import gc
 import json
 from asyncio import gather, sleep
 from types import SimpleNamespace
@@ -15,8 +16,10 @@ from tests.serving.wire import Wire
 from thinksplit.errors import RequestError, UnavailableError
 from thinksplit.frontend import run_response
 from thinksplit.frontend.apis.completions import CompletionRequest
+from thinksplit.frontend.body_stream import BodyStream
 from thinksplit.frontend.channel import UPDATES_PER_REQUEST, Channel
 from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.reading_pace import ReadingPace
 from thinksplit.frontend.run import Run
 from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, RunResponse
 from thinksplit.frontend.settings import FrontendSettings
@@ -325,4 +328,47 @@ async def test_updates_that_waited_leave_as_one_chunk_with_all_that_they_held():
     assert (choice["text"], choice["logprobs"]["token_logprobs"]) == (WORD * 9, [-0.5] * 9)
     assert whole.headers[IGNORED_FIELDS_HEADER.encode()] == b"seed"
     assert (failed.text, failed.ending) == (WORD * 2, "the engine fails")
+    await assert_all_ends(wire, channel)
+
+
+def test_only_a_run_of_long_turns_changes_the_reading_pace():
+    pace = ReadingPace()
+    turns = [0.001, 2, 0.001, 0.001, 0.001, 0.001] + [0.04] * 3 + [0.05] * 5 + [9] * 3 + [0.001] * 3
+    assert [pace.spacing for each in turns if pace.note_turn(each)] == [0.12, 0.25, 0]
+
+
+@on_virtual_clock
+async def test_a_busy_frontend_gets_fewer_chunks_and_all_the_text():
+    wire, channel = connect()
+    channel._pace = SimpleNamespace(spacing=0.2, note_turn=lambda _: True)
+    assert (await ask(channel, 200)).text == WORD * 200
+    times = [chunk.sent_at for request in wire.requests for chunk in request.chunks]
+    assert len(times) > 5 and min(map(float.__sub__, times[2:], times[1:])) > 0.199
+
+
+@pytest.mark.parametrize("tokens", [1, 20])
+@on_virtual_clock
+async def test_a_served_request_leaves_nothing_for_the_garbage_collector(tokens):
+    _, channel = connect()
+    gc.collect()
+    gc.disable()
+    try:
+        await ask(channel, tokens)
+        await sleep(0.1)
+        assert not [each for each in gc.get_objects() if type(each) is Run]
+    finally:
+        gc.enable()
+
+
+@on_virtual_clock
+async def test_a_comment_that_cannot_be_written_ends_its_stream_with_a_log_line(
+    monkeypatch, caplog
+):
+    write = BodyStream.write
+    monkeypatch.setattr(
+        BodyStream, "write", lambda body, data: 1 / 0 if b": alive" in data else write(body, data)
+    )
+    wire, channel = connect()
+    answer = await ask(channel, 3000)
+    assert "ZeroDivisionError" in answer.ending and "ZeroDivisionError" in caplog.text
     await assert_all_ends(wire, channel)

@@ -175,14 +175,30 @@ async def test_at_the_limit_the_longest_idle_connection_goes_and_never_a_busy_on
     assert len(caplog.messages) == 2 and caplog.messages[1].endswith("(100 more in 5 seconds)")
 
 
-@pytest.mark.parametrize("size", [5, 10_000])
 @on_virtual_clock
-async def test_an_early_refusal_keeps_the_connection_and_the_order_of_responses(size):
+async def test_an_early_refusal_keeps_the_connection_and_the_order_of_responses():
     client = Client(objection=lambda target: "it is full" if target == b"/0" else None)
-    await client.send(*cut(post(b"refused", b"/0") + post(b"slow", b"/1"), size))
-    await client.send(post(b"queued", b"/0"))
+    await client.send(post(b"refused", b"/0"), post(b"slow", b"/1"), post(b"queued", b"/0"))
     await sleep(2)
-    await client.send(post(b"refused", b"/0", H2C))
-    assert [status for status, _ in client.responses] == [503, 200, 200, 503]
+    await client.send(*[post(b"refused", b"/0", H2C)] * 3, pause=IDLE_SECONDS - 5)
+    assert [status for status, _ in client.responses] == [503, 200, 200, 503, 503, 503]
     assert client.responses[1:3] == [(200, b"slow"), (200, b"queued")]
-    assert client.received.count(b"\r\nretry-after: 1\r\n") == 2 and not client.is_closed
+    assert client.received.count(b"\r\nretry-after: 1\r\n") == 4 and not client.is_closed
+
+
+@pytest.mark.parametrize(
+    ("reads", "bodies"),
+    [
+        ([post(b"a") + post(b"b")], [b"a", b"b"]),
+        ([post(b"ab")[:-1], b"b"], [b"ab"]),
+        ([post(post(b"a"))[: -len(post(b"a"))], post(b"a")], [post(b"a")]),
+        ([post(b"a", headers=b"Origin: http://localhost\r\n")], [b"a"]),
+        ([post(b"a", headers=b"Connection: close\r\n")], [b"a"]),
+    ],
+    ids=["two in a read", "one in two reads", "a body like a request", "a browser's", "the last"],
+)
+@on_virtual_clock
+async def test_all_but_one_whole_plain_request_is_left_to_the_application(reads, bodies):
+    client = Client(objection=lambda _: "it is full")
+    await client.send(*reads)
+    assert client.responses == [(200, body) for body in bodies]

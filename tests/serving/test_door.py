@@ -106,6 +106,15 @@ async def test_a_full_server_reads_no_body_and_a_client_that_leaves_makes_room()
     assert (await call(frontend, body(n=4))).status == 200
 
 
+@on_virtual_clock
+async def test_heads_that_are_read_in_one_turn_do_not_share_a_free_place():
+    frontend = await open_frontend(max_live_requests=4)
+    for _ in range(2):
+        are_refused = [bool(frontend.objection_to(b"/v1/responses")) for _ in range(6)]
+        assert are_refused == [False] * 4 + [True] * 2
+        await sleep(0)
+
+
 @pytest.mark.parametrize("fields", [{"n": 5}, {"n": 3, "prompt": ["a", "b"]}])
 @on_virtual_clock
 async def test_more_choices_than_could_ever_run_are_not_worth_a_retry(fields):

@@ -7,7 +7,6 @@ is ever cancelled while Triton is well, because Triton may then never release it
 
 import asyncio
 import logging
-import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
@@ -240,13 +239,13 @@ class Channel:
         each socket gets one write in place of several.
         """
         # A timer counts from the start of the loop's turn, and the writing has made this turn long.
-        written_at = time.monotonic()
         await asyncio.sleep(0)
-        if self._pace.note_turn(time.monotonic() - written_at):
-            self._has_news_to_report.set()
+        now = asyncio.get_running_loop().time
         for _ in range(_MAX_RESTS):
-            waiting = len(self._arrived)
+            waiting, due_at = len(self._arrived), now() + seconds
             await asyncio.sleep(seconds)
+            if self._pace.note_turn(now() - due_at):
+                self._has_news_to_report.set()
             if len(self._arrived) == waiting:
                 return
 

@@ -31,7 +31,7 @@ _SPARE_CONNECTIONS = 128
 """No generation may take these, so a health check or a refusal always finds a place."""
 
 _PLAIN_HEADERS = (
-    rb"(?:(?!content-length|transfer-encoding|expect|origin|connection: *close)[\w-]+:.*\r\n)*"
+    rb"(?:(?!content-length|transfer-encoding|expect|origin|connection:.*close)[\w-]+:.*\r\n)*"
 )
 _PLAIN_POST = re.compile(
     rb"POST (\S+) HTTP/1\.1\r\n%bcontent-length: (\d{1,9})\r\n%b\r\n" % ((_PLAIN_HEADERS,) * 2),

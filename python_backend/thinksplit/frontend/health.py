@@ -31,17 +31,21 @@ async def ask_steps(
 
     `steps` is empty for a model that has never answered.
     """
-    for attempt in range(1, _ATTEMPTS + 1):
+    errors: list[BaseException] = []
+    while True:
         asking = asyncio.create_task(ask())
         try:
             await _wait_while_busy(triton, steps, asking)
         finally:
             asking.cancel()
-        if (error := asking.exception()) is None or attempt == _ATTEMPTS:
-            break
-        log.debug("a health request has failed, and is repeated: %r", error)
+        if (error := asking.exception()) is None:
+            if errors:
+                log.warning("a health request had to be repeated: %r", errors[0])
+            return asking.result()
+        errors.append(error)
+        if len(errors) == _ATTEMPTS:
+            raise error
         await asyncio.sleep(_RETRY_SECONDS)
-    return asking.result()
 
 
 async def _wait_while_busy(triton: Triton, steps: Sequence[str], asking: asyncio.Task[Any]) -> None:

@@ -100,6 +100,9 @@ class RunResponse:
 
     async def _keep_alive(self, body: BodyStream) -> None:
         """Proxies drop silent connections, and hidden or queued work can be silent for minutes."""
-        while True:
-            await asyncio.sleep(self.keep_alive_seconds)
-            body.write(b": alive\n\n")
+        try:
+            while True:
+                await asyncio.sleep(self.keep_alive_seconds)
+                body.write(b": alive\n\n")
+        except Exception as error:
+            self.run.abort(error)

@@ -193,7 +193,7 @@ def _call_engine(engine_step: str, message: Control, output: str) -> Array:
         _lingering.append(responses)
         response, *_ = responses
     except pb_utils.TritonModelException as error:
-        raise UnavailableError(f"{engine_step} cannot be reached: {error}") from None
+        raise UnavailableError(f"{engine_step} cannot be reached: {error}") from error
     if response.has_error():
         raise UnavailableError(f"{engine_step} cannot be reached: {response.error().message()}")
     array: Array = pb_utils.get_output_tensor_by_name(response, output).as_numpy()
