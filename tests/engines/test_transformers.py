@@ -149,6 +149,13 @@ def test_a_long_prompt_shares_the_thread_and_stops_between_pieces(play, reads):
     assert 2 <= reads.count([5] * 8) <= 6
 
 
+def test_each_piece_of_a_prompt_is_progress(play):
+    async def scenario(rig):
+        return [len(each.token_ids) async for each in rig.engine.generate(Generation(PROMPT, 1))]
+
+    assert play(scenario) == [0, 0, 0, 0, 1]
+
+
 def test_generations_beyond_the_limit_wait(play):
     async def scenario(rig):
         order = []
