@@ -52,5 +52,7 @@ class SmallFirstWorkers:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
-            except BaseException as error:  # A panic in a library's Rust code is no `Exception`.
+            except Exception as error:
                 future.set_exception(error)
+            except BaseException as panic:  # From a library's Rust. No handler would catch it.
+                future.set_exception(RuntimeError(repr(panic)))

@@ -123,7 +123,9 @@ def test_pieces_and_reused_caches_change_nothing(play, tiny, kind):
 def test_a_leg_closed_early_leaves_a_cache_that_needs_no_cropping(play):
     async def scenario(rig):
         async with aclosing(rig.engine.generate(Generation(PROMPT, 99, GREEDY))) as outputs:
-            first = [*(await anext(outputs)).token_ids, *(await anext(outputs)).token_ids]
+            first = []
+            while len(first) < 2:
+                first += (await anext(outputs)).token_ids
             await asyncio.sleep(0.05)
         return (await rig.run(Generation(PROMPT, 1, GREEDY, None, first))).cached_tokens
 

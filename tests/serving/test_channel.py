@@ -312,6 +312,29 @@ async def test_waiting_requests_share_a_batch_but_not_large_or_abandoned_ones():
 
 
 @on_virtual_clock
+async def test_a_batch_is_bounded_by_its_text_and_a_large_requests_prompts_travel_together():
+    wire, channel = connect()
+    prompt = "long " * 1600
+    await gather(ask(channel, 1, [prompt] * 3), *(ask(channel, 1, prompt) for _ in range(20)))
+    assert [len(each) for each in wire.batches] == [3, 9, 9, 2]
+
+
+@on_virtual_clock
+async def test_a_client_that_leaves_before_its_admission_stops_the_planning(monkeypatch):
+    planned = []
+
+    async def plan_slowly(*_):
+        planned.append(await sleep(2))
+
+    wire, channel = connect()
+    monkeypatch.setattr(wire.scheduler._planner, "plan", plan_slowly)
+    with pytest.raises(HttpError, match="disconnected"):
+        await ask(channel, 1, client={"stays": 0.1})
+    await assert_all_ends(wire, channel)
+    assert not planned
+
+
+@on_virtual_clock
 async def test_choices_are_submitted_once_and_differ_in_their_seeds():
     wire, channel = connect()
     await ask(channel, 1, n=3, seed=-2)

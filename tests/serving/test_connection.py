@@ -202,3 +202,11 @@ async def test_all_but_one_whole_plain_request_is_left_to_the_application(reads,
     client = Client(objection=lambda _: "it is full")
     await client.send(*reads)
     assert client.responses == [(200, body) for body in bodies]
+
+
+@on_virtual_clock
+async def test_a_long_head_is_refused_also_in_one_read_and_a_long_body_is_not():
+    client = Client()
+    await client.send(post(b"a" * 2 * MAX_HEAD_BYTES))
+    await client.send(post(b"b", headers=b"Cookie: %b\r\n" % (b"c" * MAX_HEAD_BYTES)))
+    assert client.responses[0][0] == 200 and client.error == (431, "headers_too_large")

@@ -115,6 +115,18 @@ async def test_heads_that_are_read_in_one_turn_do_not_share_a_free_place():
         await sleep(0)
 
 
+@on_virtual_clock
+async def test_a_refusal_reaches_a_client_whose_connection_will_close():
+    frontend = await open_frontend(max_live_requests=1)
+    live = create_task(call(frontend, body(5000)))
+    await sleep(1)
+    closing = await call(frontend, b"{", b"}", pause=2, headers=[(b"connection", b"close")])
+    assert (closing.status, closing.seconds) == (503, 4)
+    expecting = await call(frontend, b"{}", pause=2, headers=[(b"expect", b"100-continue")])
+    assert_refused_at_once(expecting, "1 live requests")
+    assert expecting.headers[b"connection"] == b"close" and (await live).status == 200
+
+
 @pytest.mark.parametrize("fields", [{"n": 5}, {"n": 3, "prompt": ["a", "b"]}])
 @on_virtual_clock
 async def test_more_choices_than_could_ever_run_are_not_worth_a_retry(fields):

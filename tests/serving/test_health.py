@@ -135,3 +135,11 @@ async def test_a_late_load_gets_a_504_and_goes_on(monkeypatch):
         await models.load("new")
     await sleep(42)
     assert "new" in models.by_name()
+
+
+@on_virtual_clock
+async def test_statistics_that_fail_once_do_not_turn_a_busy_model_red():
+    triton, models = await watch()
+    triton.health_seconds["ensemble"] = 2
+    triton.queued_seconds = mock.AsyncMock(side_effect=[UnavailableError("late"), *[{}] * 99])
+    assert not await failures_within(10, models) and triton.queued_seconds.call_count > 1

@@ -65,13 +65,25 @@ def test_a_guide_is_compiled_once_and_off_the_loop():
     class Engine:
         def check(self, sampling, guide):
             threads.append(threading.current_thread())
+            if guide.source == "b":
+                raise RequestError("it does not compile", param="guide")
 
     async def check_often():
         checker = GuideChecker(Engine())
-        await asyncio.gather(*(checker.check(Guide("regex", source)) for source in "aaab"))
+        checks = (checker.check(Guide("regex", source)) for source in "ababab")
+        return await asyncio.gather(*checks, return_exceptions=True)
 
-    asyncio.run(check_often())
+    verdicts = asyncio.run(check_often())
     assert len(threads) == 2 and threading.current_thread() not in threads
+    assert [getattr(each, "param", each) for each in verdicts] == [None, "guide"] * 3
+
+
+def test_a_panic_in_a_thread_reaches_its_caller_as_an_exception():
+    def panic():
+        raise BaseException("from Rust")
+
+    with pytest.raises(RuntimeError, match="from Rust"):
+        SmallFirstWorkers(1, "test").submit(0, panic).result()
 
 
 @pytest.fixture(scope="module")

@@ -116,7 +116,7 @@ class Answers:
         headers = {"content-type": "application/json"}
         marked = json.dumps(body(model="hybrid_ensemble")).encode("utf-8-sig")
         response = server.http.post("/v1/chat/completions", content=marked, headers=headers)
-        assert "not valid JSON" in response.json()["error"]["message"]
+        assert "reasoning_content" in response.json()["choices"][0]["message"]
 
     def test_ours_never_answers_for_another_model(self, server):
         for name in ("ensemble", "missing"):

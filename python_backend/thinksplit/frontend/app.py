@@ -21,7 +21,7 @@ from thinksplit.frontend.apis.chat import ChatRequest
 from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
 from thinksplit.frontend.apis.completions import CompletionRequest
 from thinksplit.frontend.apis.responses.request import ResponsesRequest
-from thinksplit.frontend.body import plain_json, read_address, read_body
+from thinksplit.frontend.body import discard_body, plain_json, read_address, read_body
 from thinksplit.frontend.door import Door
 from thinksplit.frontend.errors import HttpError, Overloaded
 from thinksplit.frontend.models import Models, ServedModel
@@ -118,6 +118,7 @@ class Frontend:
     async def _generate(self, shape: type[ApiRequest], request: Request) -> ASGIApp:
         settings, door = self._settings, self.door
         if objection := door.objection_to_any(self.models.loaded):
+            await discard_body(request, request.stream(), settings.max_body_bytes)
             raise door.refusal(objection)
         body = await read_body(request, settings.max_body_bytes, door)
         body = plain_json(body, request.headers.get("content-encoding", ""))
@@ -210,6 +211,8 @@ async def refuse(request: Request, cause: Exception) -> Response:
         error, headers = HttpError(cause.status_code, message), dict(cause.headers or {})
     else:
         error, headers = HttpError.of(cause), {}
+    if "expect" in request.headers:  # Nobody can tell whether its client will still send the body.
+        headers["connection"] = "close"
     if request.method == "POST" and error.status != 499 and not isinstance(error, Overloaded):
         # Without the message, which may quote the request.
         log.info("request path=%r status=%d code=%s", request.url.path, error.status, error.code)

@@ -1,6 +1,7 @@
 """Reading a request's body, within limits that bound its cost."""
 
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from thinksplit.errors import RequestError
 from thinksplit.frontend.door import Door
-from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.errors import HttpError, Overloaded
 from thinksplit.protocol.json_input import decode_json, parse_json_object
 
 MAX_PUNCTUATION = 1_000_000
@@ -36,10 +37,10 @@ class _AddressFields(msgspec.Struct):
 async def read_body(request: Request, limit: int, door: Door) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
-    parts, size = [], 0
+    parts, size, stream = [], 0, request.stream()
     try:
         with door.upload() as grow_to:
-            async for part in request.stream():
+            async for part in stream:
                 parts.append(part)
                 size += len(part)
                 if size > limit:
@@ -47,7 +48,21 @@ async def read_body(request: Request, limit: int, door: Door) -> bytes:
                 grow_to(size)
     except ClientDisconnect:
         raise HttpError(499, "the client has disconnected") from None
+    except Overloaded:
+        parts.clear()
+        await discard_body(request, stream, limit - size)
+        raise
     return b"".join(parts)
+
+
+async def discard_body(request: Request, rest: AsyncIterator[bytes], limit: int) -> None:
+    """Closing a connection with unread bytes resets it, and its client never sees the refusal."""
+    closes = "close" in request.headers.get("connection", "").lower()
+    if (closes or request.scope.get("http_version") == "1.0") and "expect" not in request.headers:
+        with suppress(ClientDisconnect):
+            async for part in rest:
+                if (limit := limit - len(part)) < 0:
+                    return
 
 
 def plain_json(body: bytes, content_encoding: str) -> bytes:
@@ -65,7 +80,9 @@ def read_address(body: bytes) -> Address:
     fields = decode_json(body, "the body", _AddressFields)
     try:
         model = msgspec.json.decode(fields.model, type=str | None)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except UnicodeDecodeError as error:
+        raise RequestError(f"the body is not valid JSON: {error}") from None
+    except msgspec.DecodeError:
         raise RequestError("model: Input should be a valid string", param="model") from None
     choices = 1
     with suppress(msgspec.DecodeError):

@@ -19,6 +19,7 @@ from thinksplit.errors import GenerationError, UnavailableError
 from thinksplit.frontend.reading_pace import ReadingPace
 from thinksplit.frontend.triton_client import Triton
 from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure
+from thinksplit.protocol.limits import LARGE_REQUEST_SIZE
 from thinksplit.protocol.messages import (
     HEARTBEAT_SECONDS,
     ChannelUpdate,
@@ -38,6 +39,8 @@ _REST_PER_STREAM_SECONDS = 2e-6
 _MAX_RESTS = 8
 _MAX_SILENT_BEATS = 5
 _MAX_BATCH = 512
+_MAX_BATCH_SIZE = 2**16
+"""In characters. Preprocessing does nothing else while it tokenizes a batch, not even health."""
 
 Receiver = Callable[[Update], None]
 
@@ -63,9 +66,10 @@ class Channel:
         self._large_on_their_way: dict[str, range] = {}
         """The streams of each, by its cancel key."""
         self._receivers: dict[int, Receiver] = {}
-        self._unadmitted: set[int] = set()
+        self._on_their_way: set[int] = set()
+        """Streams that the engine step may not have yet."""
         self._cancelled: set[int] = set()
-        """Streams that the engine step has yet to be told to stop, once it has admitted them."""
+        """Streams that the engine step has yet to be told to stop, once it has them."""
         self._has_had_streams = False
         self._has_news_to_report = asyncio.Event()
         self._arrived: dict[int, ChannelUpdate] = {}
@@ -95,24 +99,26 @@ class Channel:
     def is_over(self) -> bool:
         return not self._tasks
 
-    def submit(self, submission: Submission, receivers: Sequence[Receiver]) -> range:
-        """Returns the numbers of the choices' streams, each of which has one of the receivers.
+    def submit(self, submissions: list[Submission], receivers: Sequence[Receiver]) -> range:
+        """Takes one request's prompts, and a receiver for each choice of each.
 
-        A stream's last update holds `Finish` or a failure.
+        Returns the numbers of their streams. A stream's last update holds `Finish` or a failure.
         """
-        submission.first_number = self._next_number
-        self._next_number += submission.choices
-        self._receivers.update(zip(submission.numbers, receivers, strict=True))
-        self._unadmitted.update(submission.numbers)
+        numbers = range(self._next_number, self._next_number + len(receivers))
+        for submission in submissions:
+            submission.first_number = self._next_number
+            self._next_number += submission.choices
+        self._receivers.update(zip(numbers, receivers, strict=True))
+        self._on_their_way.update(numbers)
         self._has_had_streams = True
-        if submission.is_large:
-            self._start(self._send_large(submission))
+        if sum(each.size for each in submissions) > LARGE_REQUEST_SIZE:
+            self._start(self._send_large(submissions, numbers))
         else:
-            self._unsent.append(submission)
+            self._unsent += submissions
             if not self._is_sending:
                 self._is_sending = True
                 self._start(self._send_batches())
-        return submission.numbers
+        return numbers
 
     def cancel(self, number: int) -> None:
         """Stops a stream, whose receiver hears no more of it."""
@@ -149,15 +155,17 @@ class Channel:
     async def _send_batches(self) -> None:
         """Submissions that come while a batch is on its way share the next one."""
         while self._unsent:
-            count = min(len(self._unsent), _MAX_BATCH)
-            batch = [self._unsent.popleft() for _ in range(count)]
+            batch, size = [], 0
+            while self._unsent and len(batch) < _MAX_BATCH and size < _MAX_BATCH_SIZE:
+                batch.append(self._unsent.popleft())
+                size += batch[-1].size
             await self._send(Submit(self._key, is_large=False), batch)
         self._is_sending = False
 
-    async def _send_large(self, submission: Submission) -> None:
-        cancel_key = f"{self._key}/{submission.first_number}"
-        self._large_on_their_way[cancel_key] = submission.numbers
-        await self._send(Submit(self._key, is_large=True, cancel_key=cancel_key), [submission])
+    async def _send_large(self, submissions: list[Submission], numbers: range) -> None:
+        cancel_key = f"{self._key}/{numbers[0]}"
+        self._large_on_their_way[cancel_key] = numbers
+        await self._send(Submit(self._key, is_large=True, cancel_key=cancel_key), submissions)
         self._large_on_their_way.pop(cancel_key, None)
 
     async def _send(self, command: Submit, submissions: list[Submission]) -> None:
@@ -180,9 +188,14 @@ class Channel:
                     self._refuse(submission, error)
                 else:
                     await self._send(command, [submission])
+        else:
+            for submission in wanted:
+                self._on_their_way.difference_update(submission.numbers)
+            if self._cancelled:
+                self._has_news_to_report.set()
 
     def _refuse(self, submission: Submission, error: Exception) -> None:
-        for number in self._unadmitted.intersection(submission.numbers):
+        for number in self._on_their_way.intersection(submission.numbers):
             self._fail_stream(number, error)
             self._drop(number)
 
@@ -264,14 +277,14 @@ class Channel:
                 )
         for number in news.ended:
             self._drop(number)
-        if self._unadmitted:
-            self._unadmitted -= news.updates.keys() & self._unadmitted
-        if self._cancelled - self._unadmitted:
+        if self._on_their_way:
+            self._on_their_way -= news.updates.keys() & self._on_their_way
+        if self._cancelled - self._on_their_way:
             self._has_news_to_report.set()
 
     def _drop(self, number: int) -> None:
         self._receivers.pop(number, None)
-        self._unadmitted.discard(number)
+        self._on_their_way.discard(number)
         self._cancelled.discard(number)
 
     def _fail_stream(self, number: int, error: Exception) -> None:
@@ -311,8 +324,8 @@ class Channel:
         while not report.closed:
             await self._has_news_to_report.wait()
             self._has_news_to_report.clear()
-            # A stop that overtook its stream would be lost, so it waits for the admission.
-            stopping = self._cancelled - self._unadmitted
+            # A stop that overtook its stream would be lost, so it waits for its arrival.
+            stopping = self._cancelled - self._on_their_way
             self._cancelled -= stopping
             report = Report(
                 renewed=[self._key],

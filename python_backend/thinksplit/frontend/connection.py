@@ -114,7 +114,7 @@ class Connection(HttpToolsProtocol):
             log.debug("a request could not be read", exc_info=error)
             self.drop(400, "invalid_http", "the request is not valid HTTP/1.1")
         if self._bytes_without_body > MAX_HEAD_BYTES and self._is_mid_request:
-            self.drop(431, "headers_too_large", f"the headers are over {MAX_HEAD_BYTES} bytes")
+            self._drop_for_long_head()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -122,6 +122,10 @@ class Connection(HttpToolsProtocol):
         self._is_mid_request, self._waited_seconds = True, 0
 
     def on_headers_complete(self) -> None:
+        may_be_long = self._bytes_without_body > MAX_HEAD_BYTES  # The read may hold a body too.
+        if may_be_long and sum(len(b"".join(each)) for each in self.headers) > MAX_HEAD_BYTES:
+            self._drop_for_long_head()
+            raise httptools.HttpParserError("the connection is closed")
         self._waited_seconds = self._stride_bytes = self._bytes_without_body = 0
         if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
             self._offers_upgrade = True
@@ -177,6 +181,9 @@ class Connection(HttpToolsProtocol):
     @property
     def _owes_response(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
+
+    def _drop_for_long_head(self) -> None:
+        self.drop(431, "headers_too_large", f"the headers are over {MAX_HEAD_BYTES} bytes")
 
     def _close(self) -> None:
         self._all.remove(self)

@@ -59,7 +59,14 @@ async def _wait_while_busy(triton: Triton, steps: Sequence[str], asking: asyncio
             raise UnavailableError(f"one of its steps has been stuck for {STUCK_SECONDS} seconds")
 
 
-async def _queued_seconds(triton: Triton, steps: Sequence[str]) -> float:
-    by_model = await triton.queued_seconds()
+async def _queued_seconds(triton: Triton, steps: Sequence[str], attempts: int = _ATTEMPTS) -> float:
+    try:
+        by_model = await triton.queued_seconds()
+    except UnavailableError as error:
+        if attempts == 1:
+            raise
+        log.warning("Triton's statistics are asked for again: %s", error)
+        await asyncio.sleep(_RETRY_SECONDS)
+        return await _queued_seconds(triton, steps, attempts - 1)
     names = steps or [name for name in by_model if name.endswith(STEPS)]
     return sum(by_model.get(name, 0) for name in names)

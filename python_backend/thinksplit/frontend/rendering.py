@@ -32,7 +32,7 @@ RENDER_SECONDS = 120
 _LARGE_BODY_BYTES = 2**15
 _MANY_OBJECTS = 64
 """Some templates take seconds for a thousand short messages."""
-_PROCESSES = 2
+_PROCESSES_FOR_LARGE = 2
 """With a second one, a body that takes seconds does not hold all the others up."""
 
 Rendered = tuple[Job, Writer]
@@ -58,7 +58,8 @@ class Renderers:
 
     def __init__(self, settings: FrontendSettings) -> None:
         self._settings = settings
-        self._threads = SmallFirstWorkers(_PROCESSES, "rendering")
+        self._for_large = SmallFirstWorkers(_PROCESSES_FOR_LARGE, "rendering")
+        self._for_small = SmallFirstWorkers(1, "rendering-small")
         self._processes: set[subprocess.Popen[bytes]] = set()
         self._idle: list[subprocess.Popen[bytes]] = []
         self._is_closed = False
@@ -69,7 +70,8 @@ class Renderers:
         """Cancelling the future drops a body that still waits."""
         chat = msgspec.msgpack.encode(model.description.chat)
         order = (shape, body, chat, model.description.name, self._settings)
-        return asyncio.wrap_future(self._threads.submit(len(body), partial(self._ask, order)))
+        threads = self._for_large if len(body) > _LARGE_BODY_BYTES else self._for_small
+        return asyncio.wrap_future(threads.submit(len(body), partial(self._ask, order)))
 
     def close(self) -> None:
         """Bodies that wait or are being rendered get an error."""

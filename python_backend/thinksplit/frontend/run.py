@@ -42,12 +42,10 @@ class Run:
         self._on_end, self._on_admission = on_end, on_admission
         # A run lasts for minutes, and must not keep its prompts in memory for that long.
         submissions, self._unsubmitted = self._unsubmitted, []
-        for index, submission in enumerate(submissions):
-            choices = range(index * submission.choices, (index + 1) * submission.choices)
-            receivers = [partial(self._receive, choice) for choice in choices]
-            self._unadmitted.update(choices)
-            numbers = self._channel.submit(submission, receivers)
-            self._unfinished.update(zip(choices, numbers, strict=True))
+        choices = range(sum(each.choices for each in submissions))
+        self._unadmitted.update(choices)
+        receivers = [partial(self._receive, choice) for choice in choices]
+        self._unfinished.update(enumerate(self._channel.submit(submissions, receivers)))
 
     async def admitted(self) -> None:
         """Waits until all choices are admitted. Raises if the run has ended before that."""

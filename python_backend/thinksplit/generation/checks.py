@@ -5,6 +5,8 @@ from functools import partial
 from hashlib import sha256
 
 from thinksplit.engines.base import Engine
+from thinksplit.errors import RequestError
+from thinksplit.protocol.errors import Failure
 from thinksplit.protocol.sampling import Guide, Sampling
 from thinksplit.workers import SmallFirstWorkers
 
@@ -15,21 +17,31 @@ class GuideChecker:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._thread = SmallFirstWorkers(1, "guides")
-        self._passed: set[bytes] = set()
+        self._verdicts: dict[bytes, Failure | None] = {}
         """The choices of a request have the same guides, and so do the turns of an agent."""
 
     async def check(self, guide: Guide) -> None:
         """Raises what `Engine.check` does. If this is cancelled in time, nothing is compiled."""
         digest = sha256(f"{guide.kind} {guide.source}".encode()).digest()
-        if digest in self._passed:
+        try:
+            refusal = self._verdicts[digest]
             await asyncio.sleep(0)  # A request can bring hundreds, and other streams go on.
-        else:
+        except KeyError:
             work = partial(self._check_once, guide, digest)
-            await asyncio.wrap_future(self._thread.submit(len(guide.source), work))
+            refusal = await asyncio.wrap_future(self._thread.submit(len(guide.source), work))
+        if refusal:
+            raise refusal.exception()
 
-    def _check_once(self, guide: Guide, digest: bytes) -> None:
-        if digest not in self._passed:
+    def _check_once(self, guide: Guide, digest: bytes) -> Failure | None:
+        if digest not in self._verdicts:
+            if len(self._verdicts) >= _MAX_REMEMBERED:
+                self._verdicts.clear()
+            self._verdicts[digest] = self._refusal_of(guide)
+        return self._verdicts[digest]
+
+    def _refusal_of(self, guide: Guide) -> Failure | None:
+        try:
             self._engine.check(Sampling(), guide)
-            if len(self._passed) >= _MAX_REMEMBERED:
-                self._passed.clear()
-            self._passed.add(digest)
+        except RequestError as error:
+            return Failure.of(error)
+        return None

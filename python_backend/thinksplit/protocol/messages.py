@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from thinksplit.chat import ChatFormat
 from thinksplit.protocol.errors import Failure
-from thinksplit.protocol.limits import LARGE_REQUEST_SIZE
 from thinksplit.protocol.options import Defaults
 from thinksplit.protocol.sampling import Given, TokenLogprobs
 from thinksplit.split.events import Event
@@ -60,9 +59,9 @@ class Submission(Struct, kw_only=True, omit_defaults=True):
         return range(self.first_number, self.first_number + self.choices)
 
     @property
-    def is_large(self) -> bool:
-        size = len(self.text_input) + len(self.split_config) + len(self.sampling_config)
-        return size > LARGE_REQUEST_SIZE
+    def size(self) -> int:
+        """In characters."""
+        return len(self.text_input) + len(self.split_config) + len(self.sampling_config)
 
 
 class Submit(Struct, tag=True):
@@ -71,7 +70,7 @@ class Submit(Struct, tag=True):
     channel: str
     is_large: bool
     cancel_key: str = ""
-    """Of a large submission, which is dropped if a report withdraws it before it is tokenized."""
+    """Of one request's large submissions, which a report can withdraw until their turn comes."""
 
 
 class ReadChannel(Struct, tag=True):

@@ -27,7 +27,7 @@ def id_list(ids: Ids) -> list[int]:
     return items
 
 
-def id_row(ids: Ids) -> Sequence[Any]:
+def id_row(ids: Any) -> Sequence[Any]:
     """A sequence that can be sliced. Its items are not looked at, so its length costs nothing."""
     if isinstance(ids, list | tuple):
         return ids
@@ -54,14 +54,13 @@ def one_id(id: Any) -> int:
     return index(value)
 
 
-def _array_row(array: Any) -> Any:
+def _array_row(array: Any) -> Sequence[Any]:
     match list(array.shape):
         case []:
             return [array]
-        case [_]:
-            return array
-        case [1, _]:
-            return array.reshape(-1)
+        case [_] | [1, _]:
+            row: Sequence[Any] = array.reshape(-1)
+            return row
         case shape:
             raise TypeError(f"expected one row of token ids, not a batch of shape {shape}")
 

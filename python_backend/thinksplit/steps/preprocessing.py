@@ -82,7 +82,7 @@ class TritonPythonModel:
             sender = request.get_response_sender()
             try:
                 self._take(request, sender)
-            except Exception as error:  # One request must not fail its batch.
+            except BaseException as error:  # A panic in the tokenizer's Rust is no `Exception`.
                 backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
@@ -123,7 +123,7 @@ class TritonPythonModel:
                 if has_waited and self._is_abandoned(sender, cancel_key):
                     raise StoppedError(STOPPED)
                 _answer(sender, work)
-            except BaseException as error:  # A panic in the tokenizer's Rust is no `Exception`.
+            except BaseException as error:
                 backend.fail(sender, backend.failure_of(error))
 
         self._long_prompts.submit(size, answer_if_wanted)
