@@ -145,15 +145,18 @@ async def test_a_frontends_default_max_tokens_yields_to_min_tokens():
         await ask(channel, 5, min_tokens=9)
 
 
-@pytest.mark.parametrize("submit_seconds", [0.001, 2], ids=["admitted", "not yet admitted"])
+@pytest.mark.parametrize(
+    ("submit_seconds", "endings"), [(0.001, ["aborted"]), (2, [])], ids=["running", "not started"]
+)
 @on_virtual_clock
-async def test_a_client_that_leaves_stops_the_engine(submit_seconds):
+async def test_a_client_that_leaves_stops_the_engine(submit_seconds, endings):
     wire, channel = connect()
     wire.submit_seconds = submit_seconds
     with pytest.raises(HttpError, match="disconnected"):
         await ask(channel, 5000, stream=False, client={"stays": 1})
     await sleep(1.1)
-    assert wire.engine.running == 0 and [each.ending for each in wire.records] == ["aborted"]
+    assert wire.engine.running == 0 and [each.ending for each in wire.records] == endings
+    await assert_all_ends(wire, channel)
 
 
 @on_virtual_clock

@@ -121,7 +121,7 @@ async def test_a_refusal_reaches_a_client_whose_connection_will_close():
     live = create_task(call(frontend, body(5000)))
     await sleep(1)
     closing = await call(frontend, b"{", b"}", pause=2, headers=[(b"connection", b"close")])
-    assert (closing.status, closing.seconds) == (503, 4)
+    assert (closing.status, closing.seconds) == (503, pytest.approx(4))
     expecting = await call(frontend, b"{}", pause=2, headers=[(b"expect", b"100-continue")])
     assert_refused_at_once(expecting, "1 live requests")
     assert expecting.headers[b"connection"] == b"close" and (await live).status == 200

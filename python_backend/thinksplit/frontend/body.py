@@ -80,10 +80,10 @@ def read_address(body: bytes) -> Address:
     fields = decode_json(body, "the body", _AddressFields)
     try:
         model = msgspec.json.decode(fields.model, type=str | None)
-    except UnicodeDecodeError as error:
-        raise RequestError(f"the body is not valid JSON: {error}") from None
-    except msgspec.DecodeError:
+    except msgspec.ValidationError:
         raise RequestError("model: Input should be a valid string", param="model") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RequestError(f"the body is not valid JSON: {error}") from None
     choices = 1
     with suppress(msgspec.DecodeError):
         choices = msgspec.json.decode(fields.n, type=int)
