@@ -61,7 +61,8 @@ def _run_locust(target: Target, args: argparse.Namespace) -> int:
     report = args.report.resolve()
     report.parent.mkdir(parents=True, exist_ok=True)
     command = [
-        *(sys.executable, "-m", "locust", "--headless", "--only-summary", "--loglevel=WARNING"),
+        *(sys.executable, "-m", "load_tests.run_locust"),
+        *("--headless", "--only-summary", "--loglevel=WARNING"),
         f"--locustfile={_ROOT / 'load_tests' / 'locustfile.py'}",
         f"--host={target.url or target.grpc_url}",
         f"--users={args.users}",

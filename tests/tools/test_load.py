@@ -15,6 +15,21 @@ from tests.tools.tampering import leak_marker, tampered
 
 ROOT = Path(__file__).parents[2]
 WAYS = {"chat", "responses", "completions", "grpc"}
+STUCK_LOCUSTFILE = """
+import ctypes, weakref
+import locust
+
+class Idle(locust.User):
+    wait_time = locust.constant(1)
+    tasks = [lambda user: None]
+
+weakref.finalize(Idle, ctypes.CDLL(None).pause)
+
+@locust.events.quitting.add_listener
+def sum_up(environment):
+    print("the summary")
+    environment.process_exit_code = 7
+"""
 
 
 def run_load(folder, *flags):
@@ -39,6 +54,14 @@ def test_a_short_run_is_right_on_every_way(replay, tokenizer_folder, tmp_path):
     for way in ("chat streams", "grpc streams"):
         assert len([row for row in stats if row["Type"] == way]) == 4
     assert not aftermath.settled(lambda: aftermath.live_state(replay), 30)
+
+
+def test_locust_ends_though_a_finalizer_would_never_return(tmp_path):
+    (locustfile := tmp_path / "stuck.py").write_text(STUCK_LOCUSTFILE)
+    command = [sys.executable, "-m", "load_tests.run_locust", f"--locustfile={locustfile}"]
+    flags = ["--headless", "--only-summary", "--run-time=1s"]
+    done = subprocess.run([*command, *flags], cwd=ROOT, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (7, "the summary\n")
 
 
 def test_a_wrong_split_fails_on_every_way(replay, tokenizer_folder, tmp_path):
