@@ -52,6 +52,7 @@ class _Recipe:
 _RECIPES = {
     "qwen3": _Recipe("qwen3", "qwen3"),
     "smollm3": _Recipe("smollm3", None),
+    "hermes": _Recipe("qwen3", "qwen2_5"),
     "qwen3_5": _Recipe("qwen3_6", "qwen3_5_think"),
     "qwen3_coder": _Recipe("qwen3", "qwen3_coder"),
     "gemma4": _Recipe(
@@ -97,6 +98,21 @@ _RECIPES = {
         special="[ARGS] [CALL_ID] [THINK] [/THINK] [MODEL_SETTINGS] [/MODEL_SETTINGS]",
     ),
     "nemotron3": _Recipe("qwen3", "nemotron_3_nano"),
+    # No package has the vocabularies or the templates of these two.
+    "kimi_k2": _Recipe(
+        "smollm2",
+        None,
+        added="<think> </think> <|tool_calls_section_begin|> <|tool_calls_section_end|> "
+        "<|tool_call_begin|> <|tool_call_argument_begin|> <|tool_call_end|>",
+        special="<|im_user|> <|im_assistant|> <|im_system|> <|im_middle|>",
+    ),
+    "minimax_m2": _Recipe(
+        "smollm2",
+        None,
+        added="<think> </think> <minimax:tool_call> </minimax:tool_call>",
+        special="]~!b[ ]~b] [e~[",
+        eos="[e~[",
+    ),
 }
 FAMILIES = tuple(_RECIPES)
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.core.models import Plain, model
 
-LINES = (Path(__file__).parent / "cases.jsonl").read_text(encoding="utf-8").splitlines()
-CASES = [json.loads(line) for line in LINES]
+FILES = [Path(__file__).parent / name for name in ("cases.jsonl", "damaged.jsonl")]
+CASES = [json.loads(line) for file in FILES for line in file.read_text("utf-8").splitlines()]
 
 
 def piece(spec):

@@ -52,7 +52,8 @@ EXAMPLES = {
 @cache
 def described(name):
     folder = assets.with_markers("smollm2", special=EXAMPLES[name][0].split())
-    return Model(folder, Path(__file__).parent / "family_files" / f"{name}.yaml")
+    file = Path(__file__).parent / "family_files" / f"{name}.yaml"
+    return Model(folder, name if name in BUILT_IN else file)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -14,9 +14,13 @@ class BlockMarkers:
     """The terminals of a reasoning or answer block. If the family has none, they never match."""
 
     def __init__(self, block: Block | None, lexicon: Lexicon) -> None:
-        self.open = terminals(lexicon.encode_marker(block.open) if block else "")
+        self.open_text = lexicon.encode_marker(block.open) if block else ""
+        self.open = terminals(self.open_text)
         self.close_text = lexicon.encode_marker(block.close) if block else ""
         self.close = terminals(self.close_text)
+        self.special_open = self.open_text if self.open_text in lexicon.special_codes else ""
+        self.special_close = self.close_text if self.close_text in lexicon.special_codes else ""
+        """A marker that is a special token stands for no text, so it is framing anywhere."""
         label = block.label if block else ""
         word, newline = lexicon.encode_marker(label), label[len(label.rstrip()) :]
         # An empty block's label may lack its newline.

@@ -10,8 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from thinksplit.split.calls.grammar import CallSink
+from thinksplit.split.calls.call_sink import CallSink
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Reasoning
+from thinksplit.split.notes import Repair, TextReason
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Place
 from thinksplit.split.sinks import FastPath, Sink
@@ -138,6 +139,8 @@ class CallEmitter(CallSink):
     ) -> None:
         super().__init__(options.tools)
         self.count = 0
+        self.repairs: tuple[Repair, ...] = ()
+        self.kept_as_text: tuple[TextReason, ...] = ()
         self._outbox = outbox
         self._allows_several = options.parallel_tool_calls
         self._new_id = _mistral_id if id_rule == "mistral" else _openai_id
@@ -161,10 +164,19 @@ class CallEmitter(CallSink):
             self._outbox.events.append(CallArguments(self.count - 1, self._outbox.spell(text)))
 
     def end(self, is_complete: bool) -> None:
+        super().end(is_complete)
         # A call that the prompt only begins is returned whole, or its JSON would have no start.
         if self._outbox.in_prompt:
             self._outbox.events.clear()
-            self.count = 0
+            self.count, self.repairs = 0, ()
+
+    def note_repair(self, repair: Repair) -> None:
+        if self.count and self._is_returned and repair not in self.repairs:
+            self.repairs += (repair,)
+
+    def note_text(self, reason: TextReason) -> None:
+        if not (self._outbox.in_prompt or self._outbox.stopped or reason in self.kept_as_text):
+            self.kept_as_text += (reason,)
 
 
 def _openai_id() -> str:

@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from thinksplit.split.notes import Repair, TextReason
+
 FinishReason = Literal["stop", "length", "tool_calls"]
 
 
@@ -37,12 +39,16 @@ class CallArguments(_Event, frozen=True, tag=3):
     text: str
 
 
-class Finish(_Event, frozen=True, tag=4):
+class Finish(_Event, frozen=True, tag=4, omit_defaults=True):
     """The last event of every stream."""
 
     reason: FinishReason
     output_tokens: int
     reasoning_tokens: int
+    repairs: tuple[Repair, ...] = ()
+    """Each kind of repair that a call needed."""
+    kept_as_text: tuple[TextReason, ...] = ()
+    """Each reason for which something that looked like a call stayed text."""
 
 
 Event = Reasoning | Content | CallStart | CallArguments | Finish
@@ -64,6 +70,8 @@ class Result:
     finish_reason: FinishReason
     output_tokens: int
     reasoning_tokens: int
+    repairs: tuple[Repair, ...] = ()
+    kept_as_text: tuple[TextReason, ...] = ()
 
 
 def collect(events: Iterable[Event]) -> Result:
@@ -89,5 +97,7 @@ def collect(events: Iterable[Event]) -> Result:
                     event.reason,
                     event.output_tokens,
                     event.reasoning_tokens,
+                    event.repairs,
+                    event.kept_as_text,
                 )
     raise ValueError("the events are incomplete: add those that finish() returns")

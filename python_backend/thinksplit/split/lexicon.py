@@ -8,6 +8,7 @@ works the same whether a marker is one token, several, or a mixture like `<｜DS
 import re
 from codecs import utf_8_decode
 from collections.abc import Iterable
+from functools import lru_cache
 
 from thinksplit.split.vocabulary import Vocabulary
 
@@ -43,11 +44,12 @@ class Lexicon:
             self.pieces.pop(id, None)
         self.texts = _whole_texts(self.pieces)
         """The text of ordinary tokens that hold whole characters."""
-        self.texts_not_ending_in = {"": self.texts} | {
-            endings: {id: text for id, text in self.texts.items() if text[-1] not in endings}
-            for endings in ("\n", SPACE)
-        }
-        """For each `FastPath.endings`, the `texts` that do not end in one of its characters."""
+        self.special_codes = frozenset(self.codes[id] for id in vocabulary.special & {*self.codes})
+        self.harmless_words = lru_cache(maxsize=32)(_no_words_yet)
+        """For the conditions of a `FastPath`, the texts of the tokens that were found to meet them.
+
+        Streams fill these tables as they go, and share them.
+        """
 
     def encode_marker(self, marker: str) -> str:
         """A family's marker, as it appears in decoded text."""
@@ -82,6 +84,16 @@ class Lexicon:
 
 def has_code(text: str) -> bool:
     return _CODE.search(text) is not None
+
+
+def up_to_first_code(text: str) -> str:
+    """The start of the text with its first control token, or "" if it has none."""
+    code = _CODE.search(text)
+    return text[: code.end()] if code else ""
+
+
+def _no_words_yet(conditions: object) -> dict[int, str]:
+    return {}
 
 
 def _whole_texts(pieces: dict[int, bytes]) -> dict[int, str]:

@@ -34,12 +34,13 @@ class Progress:
     _block_start: int = 0
     _block_end: int = 0
 
-    def note_block_start(self) -> None:
+    def note_block_start(self, is_one_token: bool = False) -> None:
         """Remember where the text being read starts, in case it opens a reasoning block."""
-        self._block_start = max(self.settled, self._block_end)
+        self._block_start = max(self.tokens - 1 if is_one_token else self.settled, self._block_end)
 
-    def end_block(self, end: int) -> None:
-        self._counted, self._block_end = self.reasoning_tokens(end), end
+    def end_block(self, reasoning_tokens: int) -> None:
+        """The count is that of all blocks so far."""
+        self._counted, self._block_end = reasoning_tokens, self.tokens
         self.phase = Phase.ANSWER
 
     def count_end_token(self) -> None:

@@ -2,11 +2,12 @@
 
 A reader is a generator. Each `yield from scanner.…` returns as soon as its answer is certain, and
 until then suspends the reader. Between pieces the scanner holds only the possible start of a
-terminal, and whatever the reader has captured.
+terminal, and whatever the reader may still come back to.
 """
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
@@ -18,70 +19,89 @@ Reading = Generator[None, None, _T]
 Ending = Literal["stop", "length"]
 
 _SPACES = re.compile(f"[{SPACE}]*")
+_FARTHEST_LOOK = 256
 _SHORT_TEXT = 8  # Up to here, a set is quicker than a regular expression.
 
 
 class Terminals:
     """Strings to look for, of which the longest wins. Build them with `terminals`."""
 
-    def __init__(self, strings: tuple[str, ...], escape: str, skip: str) -> None:
+    def __init__(self, strings: tuple[str, ...], skip: str, waits: tuple[str, ...]) -> None:
         self.strings = sorted(set(filter(None, strings)), key=len, reverse=True)
         self.starts = {text[:length] for text in self.strings for length in range(len(text))}
-        self.starts |= {"", escape}
+        self.starts |= {text[: length + 1] for text in waits for length in range(len(text))}
+        self.starts.add("")
         self.longest = max(map(len, self.starts))
-        self.initials = frozenset(text[0] for text in (*self.strings, escape) if text)
+        self.initials = frozenset(text[0] for text in (*self.strings, *waits))
+        self.skips = bool(skip)
         whole = "|".join(map(re.escape, self.strings)) or "(?!)"
         self.match = re.compile(whole).match
-        self.match_run = re.compile(self._run(whole, escape, skip), re.DOTALL).match
+        self.match_run = re.compile(self._run(whole, skip), re.DOTALL).match
         """Matches the text that is certain to come before any terminal."""
 
     def could_start_in(self, text: str) -> bool:
         if len(text) < _SHORT_TEXT and self.initials.isdisjoint(text):
             return False
-        return _end(self.match_run(text)) < len(text)
+        return _certain(self.match_run(text)).end() < len(text)
+
+    def ordinary_start(self, text: str) -> str | None:
+        """The text, less what may be the start of a terminal. None if it holds a whole one."""
+        end = _certain(self.match_run(text)).end()
+        return text[:end] if text[end:] in self.starts else None
 
     def without_start(self, text: str) -> str:
         """The text, less the start of a terminal that it was cut off in."""
         cuts = range(max(len(text) - self.longest, 0), len(text) + 1)
         return text[: next(cut for cut in cuts if text[cut:] in self.starts)]
 
-    def _run(self, whole: str, escape: str, skip: str) -> str:
+    def _run(self, whole: str, skip: str) -> str:
         if not self.initials:
             return ".*"
         ordinary = f"[^{re.escape(''.join(self.initials))}]*"
         started = "|".join(map(re.escape, self.starts - {""})) or "(?!)"
-        false_alarm = f"{re.escape(escape)}." if escape else rf"(?!{whole}|(?:{started})\Z)."
+        false_alarm = rf"(?!{whole}|(?:{started})\Z)."
         return f"{ordinary}(?:(?:{skip or '(?!)'}|{false_alarm}){ordinary})*"
 
 
 @lru_cache(maxsize=1024)
-def terminals(*strings: str, escape: str = "", skip: str = "") -> Terminals:
-    """Empty strings are ignored. `escape` hides the next character, for one-character terminals.
+def terminals(*strings: str, skip: str = "", waits: tuple[str, ...] = ()) -> Terminals:
+    """Empty strings are ignored.
 
-    `skip` is a pattern that starts with a terminal, for text that the reader would only pass on.
-    `until` saves it that work wherever a match has arrived whole.
+    `skip` is a pattern for text that `until` passes on, whatever terminals it holds. `waits` are
+    the texts that may yet grow into a match of it.
     """
-    return Terminals(strings, escape, skip)
+    return Terminals(strings, skip, waits)
+
+
+def lookahead(pattern: str) -> re.Pattern[str]:
+    """For `Scanner.look`. The group `next` is the character after the match, or "" at the end.
+
+    The pattern must also match every start of what it matches, so each part of it is optional.
+    """
+    return re.compile(f"(?:{pattern})(?=(?P<next>.?))", re.DOTALL)
 
 
 class Scanner(Sink):
     def __init__(self) -> None:
         self.ending: Ending | None = None
         self.is_holding = False
-        """Whether it holds text back, because a terminal may be starting."""
+        """Whether text is undecided: a terminal may be starting, or a reader looks ahead."""
         self._reader: Reading[Any]
         self._text = ""
         self._at = 0
         self._received = 0
         self._prompt_length = 0
-        self._captured: list[str] | None = None
-        self._capture_start = 0
+        self._past: list[str] = []
+        """The consumed text that came before `_text`, for as long as a reader may want it."""
+        self._marks = 0
+        self._capture_start: int | None = None
+        self._capture_prefix = ""
         # Set while the reader waits in `until` with nothing held, so that text can bypass it.
         self._sink: Sink | None = None
         self._terminals = terminals()
         self._sink_path: FastPath | None = None
         self._own_path: FastPath | None = None
-        """`_sink_path` with the terminals' first characters among its triggers."""
+        """`_sink_path`, but not for text in which a terminal could start."""
 
     # The feeding side.
 
@@ -108,10 +128,12 @@ class Scanner(Sink):
     def _resume(self) -> None:
         self._sink = None
         next(self._reader, None)
-        if self._captured is not None:
-            self._captured.append(self._text[self._capture_start : self._at])
-        self._text, self._at, self._capture_start = self._text[self._at :], 0, 0
-        self.is_holding = bool(self._text)
+        if self._marks or self._capture_start is not None:
+            self._past.append(self._text[: self._at])
+        elif self._past:
+            self._past.clear()
+        self._text, self._at = self._text[self._at :], 0
+        self.is_holding = bool(self._text or self._marks)
 
     @property
     def is_copying(self) -> bool:
@@ -128,8 +150,14 @@ class Scanner(Sink):
         if path is None:
             return None
         if path is not self._sink_path:
-            self._sink_path, self._own_path = path, path.unless(self._terminals.initials)
+            self._sink_path, self._own_path = path, self._restrict(path)
         return self._own_path
+
+    def _restrict(self, path: FastPath) -> FastPath:
+        wanted = self._terminals
+        if wanted.skips and not path.triggers and not path.endings:
+            return FastPath(path.make, ordinary_start=wanted.ordinary_start)
+        return path.unless(wanted.initials)
 
     # The reading side. A terminal that is not found is "".
 
@@ -139,13 +167,13 @@ class Scanner(Sink):
             self._terminals, self._sink_path = wanted, None
         while True:
             start = self._at
-            self._at = _end(wanted.match_run(self._text, start))
+            self._at = _certain(wanted.match_run(self._text, start)).end()
             found = self._look(wanted)
             if found == "" and not self.is_over:
                 self._at += 1  # The text ended in what could have become a terminal.
             self._pass(start, sink)
             if found is None:
-                if self._at == len(self._text) and self._captured is None:
+                if self._at == len(self._text) and not self._marks and self._capture_start is None:
                     self._sink = sink
                 yield
             elif found or self.is_over:
@@ -170,7 +198,7 @@ class Scanner(Sink):
         taken = []
         while True:
             start = self._at
-            self._at = _end(run.match(self._text, start))
+            self._at = _certain(run.match(self._text, start)).end()
             if sink:
                 self._pass(start, sink)
             else:
@@ -188,6 +216,15 @@ class Scanner(Sink):
             yield
         return self._text[self._at : self._at + 1]
 
+    def look(self, pattern: re.Pattern[str]) -> Reading[re.Match[str]]:
+        """The match of a `lookahead` here, which is left unread. It sees a short way only."""
+        while True:
+            farthest = self._at + _FARTHEST_LOOK
+            found = _certain(pattern.match(self._text, self._at, farthest))
+            if found.end() < len(self._text) or found.end() == farthest or self.ending:
+                return found
+            yield
+
     def skip(self, seen: str) -> None:
         self._at += len(seen)
 
@@ -196,16 +233,57 @@ class Scanner(Sink):
         self._at -= len(found)
 
     def unread(self, text: str) -> None:
-        """Take back any text that was just consumed, and drop the capture."""
-        self._captured = None
+        """Take back any text that was just consumed."""
         if len(text) <= self._at:
             self._at -= len(text)
         else:
+            self._take_from_past(len(text) - self._at)
             self._text, self._at = text + self._text[self._at :], 0
+
+    @contextmanager
+    def marked(self) -> Iterator[int]:
+        """Gives the present position. Within the block, a reader may `seek` back as far as that."""
+        self._marks += 1
+        yield self.position
+        self._marks -= 1
+
+    @contextmanager
+    def looking_ahead(self) -> Iterator[None]:
+        """All that is consumed within the block is taken back at its end."""
+        start = self.position
+        self._marks += 1
+        yield
+        self._marks -= 1
+        self.seek(start)
+
+    def seek(self, position: int) -> None:
+        """Go back to a place that is marked or captured, or on to one that was read before."""
+        self._at += position - self.position
+        if self._at < 0:
+            self._text, self._at = self._take_from_past(-self._at) + self._text, 0
+
+    def text_since(self, position: int) -> str:
+        """What was consumed from a place that is marked or captured."""
+        end = self.position
+        self.seek(position)
+        start, self._at = self._at, self._at + end - position
+        return self._text[start : self._at]
+
+    def _take_from_past(self, length: int) -> str:
+        parts: list[str] = []
+        while length > 0 and self._past:
+            parts.append(part := self._past.pop())
+            length -= len(part)
+        text = "".join(reversed(parts))
+        if length >= 0:
+            return text
+        self._past.append(text[:-length])
+        return text[-length:]
 
     def ends_in(self, wanted: Terminals) -> bool:
         """Whether the text has ended here or partway into a terminal. If so, consumes that part."""
-        if self.ending and self.rest in wanted.starts:
+        is_near_end = self.ending and len(self._text) - self._at <= wanted.longest
+        if is_near_end and self.rest in wanted.starts:
             self._at = len(self._text)
             return True
         return False
@@ -213,6 +291,10 @@ class Scanner(Sink):
     @property
     def is_over(self) -> bool:
         return self.ending is not None and self._at == len(self._text)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.ending == "length" and self._at == len(self._text)
 
     @property
     def rest(self) -> str:
@@ -233,16 +315,15 @@ class Scanner(Sink):
 
         The capture begins with `consumed`, and replaces any earlier one.
         """
-        self._captured, self._capture_start = [consumed], self._at
+        self._capture_prefix, self._capture_start = consumed, self.position
 
     def end_capture(self) -> str:
         """Stop remembering, and return what was consumed since `start_capture`."""
-        captured, self._captured = self._captured, None
-        return (
-            ""
-            if captured is None
-            else "".join(captured) + self._text[self._capture_start : self._at]
-        )
+        start, self._capture_start = self._capture_start, None
+        return "" if start is None else self._capture_prefix + self.text_since(start)
+
+    def drop_capture(self) -> None:
+        self._capture_start = None
 
     def _look(self, wanted: Terminals) -> str | None:
         """The terminal at this position, or None if only more text can tell."""
@@ -260,6 +341,6 @@ class Scanner(Sink):
             sink.write(text)
 
 
-def _end(run: re.Match[str] | None) -> int:
+def _certain(run: re.Match[str] | None) -> re.Match[str]:
     assert run, "a run may be empty, so it always matches"
-    return run.end()
+    return run

@@ -21,10 +21,13 @@ class FastPath(NamedTuple):
     """Text that holds one of these characters must go through `write`."""
     endings: str = ""
     """Whitespace that the caller must hold back at the text's end, until other text follows."""
+    ordinary_start: Callable[[str], str | None] | None = None
+    """Where triggers would be too coarse, this gives the part of a text that can go out now. The
+    caller holds back the rest. It gives None for text that must go through `write`."""
 
     def unless(self, triggers: frozenset[str]) -> "FastPath":
         """The same fast path, with these characters added to its triggers."""
-        return FastPath(self.make, _union(self.triggers, triggers), self.endings)
+        return FastPath(self.make, _union(self.triggers, triggers), *self[2:])
 
 
 @lru_cache(maxsize=256)  # The cache lets live streams share one set.

@@ -21,6 +21,7 @@ from thinksplit.split.marked_turn import MarkedTurn
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Ending
+from thinksplit.split.sinks import FastPath
 from thinksplit.split.turn import RawTurn, Turn
 
 __all__ = ["Ids", "Phase", "Place", "Stream"]
@@ -41,16 +42,15 @@ class Stream:
         self._unfinished = tail.unfinished
         self._is_padded = compiled.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
         self._is_finished = False
-        self._fast_path_words = _NO_WORDS
-        """The text of each token that the fast path can emit whole. Empty while there is none."""
+        self._fast_path: FastPath | None = None
+        self._harmless = _NO_WORDS
+        """The text of each token that the fast path is known to emit whole."""
         self._words = _NO_WORDS
-        """`_fast_path_words`, but empty while whitespace or part of a character is waiting."""
-        # The fast path's fields are copied here, which saves a lookup for each token.
+        """`_harmless`, but empty without a fast path, and while text or bytes are waiting."""
         self._make: Callable[[str], Event | None] = Content
-        self._triggers: frozenset[str] = frozenset()
-        self._endings = ""
+        """A copy of the fast path's field, which saves a lookup for each token."""
         self._waiting = ""
-        """Whitespace that the fast path holds back, and that the parser has not seen yet."""
+        """Text that the fast path holds back, and that the parser has not seen yet."""
 
     def feed(self, ids: Ids) -> list[Event]:
         """The events that these tokens make certain. What is not ids raises and changes nothing."""
@@ -58,12 +58,13 @@ class Stream:
             # The type must be exact, since `True` and `1.0` would find the word of the id 1.
             case [id] if type(id) is int:
                 word = self._words.get(id)
-                if word is not None and (not self._triggers or self._triggers.isdisjoint(word)):
+                if word is not None:
                     self._progress.tokens += 1
                     make = self._make
                     event = make(word)
                     return [] if event is None else [event]
-                if self._fast_path_words and (events := self._take_fast_path(id)) is not None:
+                path = self._fast_path
+                if path and (events := self._take_fast_path(path, id)) is not None:
                     return events
                 row = [id]
             case _:
@@ -80,11 +81,9 @@ class Stream:
         outbox, fast_path = self._outbox, self._scanner.find_fast_path()
         # The fast path leaves `place` as it is, so it must be right already.
         if fast_path and outbox.place is self._turn.reading:
-            self._make = fast_path.make
-            self._triggers = fast_path.triggers
-            self._endings = fast_path.endings
-            self._fast_path_words = self._lexicon.texts_not_ending_in[self._endings]
-            self._words = _NO_WORDS if self._unfinished else self._fast_path_words
+            self._fast_path, self._make = fast_path, fast_path.make
+            self._harmless = self._lexicon.harmless_words(fast_path[1:])
+            self._words = _NO_WORDS if self._unfinished else self._harmless
         return outbox.take()
 
     def finish(self, reason: Ending) -> list[Event]:
@@ -100,10 +99,12 @@ class Stream:
             if b"\xed\xa0" <= self._unfinished < b"\xee":
                 self._scanner.write(self._unfinished.decode(errors="replace"))
             self._turn.finish(reason)
-        final: FinishReason = "tool_calls" if self._turn.calls.count else "stop"
+        calls = self._turn.calls
+        final: FinishReason = "tool_calls" if calls.count else "stop"
         if reason == "length" and not self.stopped:
             final = "length"
-        return [*self._outbox.take(), Finish(final, self.output_tokens, self.reasoning_tokens)]
+        counts = self.output_tokens, self.reasoning_tokens
+        return [*self._outbox.take(), Finish(final, *counts, calls.repairs, calls.kept_as_text)]
 
     @property
     def stopped(self) -> bool:
@@ -137,27 +138,38 @@ class Stream:
         is_held = self._unfinished or self._turn.is_holding() or reading is Place.CALL
         return reading if is_held else Place.FRAMING
 
-    def _take_fast_path(self, id: int) -> list[Event] | None:
-        """Handle a token that ends in whitespace or inside a character, or that follows one.
+    def _take_fast_path(self, path: FastPath, id: int) -> list[Event] | None:
+        """Handle a token that is new, that ends in what must wait, or that follows such a one.
 
         Returns None, with nothing changed, if the token has to go through the parser.
         """
-        if self._unfinished or (text := self._lexicon.texts.get(id)) is None:
+        waiting, unfinished = self._waiting, self._unfinished
+        is_alone = not (waiting or unfinished)
+        if unfinished or (text := self._lexicon.texts.get(id)) is None:
             if (piece := self._lexicon.pieces.get(id)) is None:
                 return None
-            text, unfinished = _decode(self._unfinished + piece)
-        else:
-            unfinished = b""
-        triggers, waiting = self._triggers, self._waiting
-        if (triggers and not triggers.isdisjoint(text)) or len(waiting) > _LONGEST_WAIT:
+            text, unfinished = _decode(unfinished + piece)
+        make, triggers, endings, ordinary_start = path
+        if not triggers.isdisjoint(text) or len(waiting) > _LONGEST_WAIT:
             return None
-        self._progress.tokens += 1
-        text = waiting + text
-        word = text.rstrip(self._endings)
+        text, progress = waiting + text, self._progress
+        if ordinary_start is None:
+            word = text.rstrip(endings)
+        elif (start := ordinary_start(text)) is None:
+            return None
+        else:
+            word = start
+            if not waiting:
+                progress.settled = progress.tokens
+        progress.tokens += 1
         self._waiting = waiting = text.removeprefix(word)
         self._unfinished = unfinished
-        self._words = _NO_WORDS if waiting or unfinished else self._fast_path_words
-        make = self._make
+        if waiting or unfinished:
+            self._words = _NO_WORDS
+        else:
+            self._words = self._harmless
+            if is_alone and word:
+                self._harmless[id] = word
         return [event] if word and (event := make(word)) is not None else []
 
     def _require_open(self) -> None:
@@ -165,8 +177,8 @@ class Stream:
             raise ValueError("the stream is finished")
 
     def _leave_fast_path(self) -> None:
-        """Switch the fast path off, and give the parser the whitespace that it held back."""
-        self._words = self._fast_path_words = _NO_WORDS
+        """Switch the fast path off, and give the parser the text that it held back."""
+        self._fast_path, self._words = None, _NO_WORDS
         if self._waiting:
             self._scanner.write(self._waiting)
             self._waiting = ""
@@ -182,6 +194,7 @@ class Stream:
             outbox.place = Place.FRAMING
         elif code := lexicon.codes.get(id):
             text, self._unfinished = self._unfinished.decode(errors="replace") + code, b""
+            self._turn.foresee(code)
             self._write(text, 1)
         else:  # An id outside the vocabulary has no bytes, as in the tokenizer's own decoding.
             text, self._unfinished = _decode(self._unfinished + lexicon.pieces.get(id, b""))

@@ -23,23 +23,28 @@ class WhitespaceTrimmer(Sink):
     at_line_start: bool = True
     """The fast path does not update this. That is harmless, because only calls depend on it, and
     where calls are read the fast path never emits a trailing newline."""
+    is_after_call: bool = False
+    """Whether a call has started since the last text."""
     fast_path: FastPath | None = None
     _held: list[str] = field(default_factory=list)
     _drops: str = ""
     """The characters that are dropped from the start of the next text."""
     _separator: str = ""
-    _is_after_call: bool = False
-    """Whether a call has started since the last text."""
+    _keeps_gap: bool = False
+    """Whether the whitespace after a call is all that would part two texts."""
     _emitter_path: FastPath | None = None
     _own_path: FastPath | None = None
     """`_emitter_path` with `_holds` as its endings. It is rebuilt only when that one changes."""
 
     def write(self, text: str) -> None:
         if self._drops or self._separator:
-            text = text.lstrip(self._drops)
-            if text:
+            rest = text.lstrip(self._drops)
+            if self._keeps_gap:
+                self._held.append(text.removesuffix(rest))
+            if text := rest:
                 text = self._separator + text
-                self._drops, self._separator, self._is_after_call = "", "", False
+                self._drops = self._separator = ""
+                self.is_after_call = self._keeps_gap = False
         if not text:
             return
         self._outbox.place = self._place
@@ -65,33 +70,45 @@ class WhitespaceTrimmer(Sink):
         if not text.strip(self._holds):
             return True  # It would only join the whitespace that waits.
         waiting = "".join(self._held) + self._separator
-        return self._emitter.can_batch(waiting + text.lstrip(self._drops))
+        return self._emitter.can_batch(
+            waiting + text.lstrip("" if self._keeps_gap else self._drops)
+        )
 
     def end_prompt(self) -> None:
         self._held.clear()
 
     def drop_newlines(self) -> None:
         """Newlines that come next are framing."""
-        self._drops = SPACE if self._is_after_call else "\n"
+        self._drops = SPACE if self.is_after_call else "\n"
         self.fast_path = None
 
     def start_message(self) -> None:
         """The next text starts a new message, so a newline parts it from any earlier text."""
         self._separator = "\n" if self.has_text else ""
+        self._drop_gap()
         self.fast_path = None
 
     def make_way_for_call(self) -> None:
-        """Whitespace after a call is framing. That before it stays only between two texts."""
-        self._drops = SPACE
-        self._is_after_call = self.at_line_start = True
-        self.fast_path = None
-        if not self.has_text:
+        """Whitespace next to calls is framing.
+
+        Between two texts that before the first call stays, or if there is none, that after the last.
+        """
+        if self._keeps_gap or not self.has_text:
             self._held.clear()
+        self._keeps_gap = self.has_text and not self._held
+        self._drops = SPACE
+        self.is_after_call = self.at_line_start = True
+        self.fast_path = None
 
     def end(self, drops: str = "") -> None:
         """Release the waiting whitespace, less `drops` at its end."""
-        held = "" if self._is_after_call else "".join(self._held).rstrip(drops)
+        held = "" if self.is_after_call else "".join(self._held).rstrip(drops)
         self._held.clear()
         self.fast_path = None
         if held:
             self._emitter.write(held)
+
+    def _drop_gap(self) -> None:
+        if self._keeps_gap:
+            self._held.clear()
+            self._keeps_gap = False

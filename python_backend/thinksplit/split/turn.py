@@ -56,6 +56,9 @@ class Turn:
         """Whether text has arrived of which it is not known whether it is reasoning."""
         return self.scanner.is_holding
 
+    def foresee(self, code: str) -> None:
+        """Learn that this control token is about to be written."""
+
     def can_always_batch(self) -> bool:
         """Whether `can_batch` holds for any text that may follow, so that it need not be asked."""
         return self.progress.phase is Phase.ANSWER and not self._options.stop
@@ -68,11 +71,21 @@ class Turn:
         self._content.end()
         self._content_emitter.end()
 
-    def _end_reasoning(self, is_closed: bool, before_call: bool = False) -> None:
+    def _make_way_for_reasoning(self) -> None:
+        """Reasoning that is returned as content must not overtake content that is held back."""
+        if self._options.reasoning_format == "inline":
+            self._release_content()
+
+    def _end_reasoning(self, is_closed: bool, count: int, before_call: bool = False) -> None:
+        """`count` is that of all reasoning tokens so far."""
+        if not is_closed and self._options.unclosed_reasoning == "content":
+            self._release_content()
         self._reasoning.end(SPACE if before_call else "\n")
         self._reasoning_emitter.end_block(is_closed)
-        self.progress.end_block(self.progress.settled if before_call else self.progress.tokens)
+        self.progress.end_block(count)
         self.reading = Place.FRAMING
+        if not self._content.has_text:
+            self._content.drop_newlines()
 
 
 class RawTurn(Turn):

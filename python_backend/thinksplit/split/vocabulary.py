@@ -13,10 +13,13 @@ class Vocabulary:
         """From a `tokenizers.Tokenizer`. Raises ValueError if it cannot be decoded bytewise."""
         steps = _decoder_steps(tokenizer)
         to_bytes = _token_decoder(steps)
-        added = {id: token.content for id, token in tokenizer.get_added_tokens_decoder().items()}
+        added_tokens = tokenizer.get_added_tokens_decoder()
+        added = {id: token.content for id, token in added_tokens.items()}
         tokens = {id: token for token, id in tokenizer.get_vocab(False).items()} | added
         self.pieces: dict[int, bytes] = {id: to_bytes(tokens[id]) for id in sorted(tokens)}
         self.added: dict[str, int] = {text: id for id, text in added.items()}
+        self.special = frozenset(id for id, token in added_tokens.items() if token.special)
+        """The added tokens that stand for no text, so that ordinary decoding leaves them out."""
         self.pads_first_word: bool = any(map(_strips_first_space, steps))
         """SentencePiece puts a space before a text's first word, and decoding takes it off."""
 

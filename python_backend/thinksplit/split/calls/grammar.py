@@ -1,33 +1,13 @@
 """What all grammars share: the markers around calls, and the rules for a block that breaks."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
 
-from thinksplit.split.family import Syntax
-from thinksplit.split.lexicon import CODES, SPACE, Lexicon, has_code
+from thinksplit.split.calls.call_sink import CallSink
+from thinksplit.split.calls.framing import Framing
+from thinksplit.split.calls.recovery import Recovery
+from thinksplit.split.family import BareKeySyntax, NamedJsonSyntax, Syntax, TagSyntax
+from thinksplit.split.lexicon import CODES, SPACE, Lexicon, has_code, up_to_first_code
 from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
-from thinksplit.split.sinks import Sink
-
-
-class CallSink(Sink):
-    """Where calls go: `start`, then `write` with the arguments' JSON text, then `end`."""
-
-    def __init__(self, tools: Sequence[dict[str, Any]]) -> None:
-        self._tools = tools
-
-    def schema(self, name: str) -> dict[str, Any] | None:
-        """The schema of an offered tool's parameters, and None for any other name."""
-        for tool in self._tools:
-            if tool["function"]["name"] == name:
-                return tool["function"].get("parameters") or {}
-        return None
-
-    def start(self, name: str, id: str = "") -> None:
-        raise NotImplementedError
-
-    def end(self, is_complete: bool) -> None:
-        raise NotImplementedError
 
 
 class Grammar:
@@ -37,43 +17,86 @@ class Grammar:
     the block ends is no part of any call, and is returned verbatim.
     """
 
-    bare_start = ""
+    bare_starts: tuple[str, ...] = ()
     """How a block starts if the syntax has no opener."""
 
     def __init__(self, syntax: Syntax, lexicon: Lexicon) -> None:
-        self.open, self.call_open = (
-            lexicon.encode_marker(syntax.open),
-            lexicon.encode_marker(syntax.call_open),
+        encode = lexicon.encode_marker
+        self.open, self.call_open = encode(syntax.open), encode(syntax.call_open)
+        self._close, self._call_close = encode(syntax.close), encode(syntax.call_close)
+        is_named = isinstance(syntax, NamedJsonSyntax)
+        self._arguments_close = encode(syntax.markers()["arguments close"]) if is_named else ""
+        # A control token that starts an opener is one by itself, whatever has become of the rest.
+        openers = (self.open, self.call_open, *map(up_to_first_code, (self.open, self.call_open)))
+        self.openers = tuple(dict.fromkeys(filter(None, openers)))
+        self._framing = Framing(
+            lexicon,
+            markers=map(encode, syntax.markers().values()),
+            openers=filter(None, (self.open, self.call_open)),
+            closers=(self._close, self._call_close, self._arguments_close),
+            raw_quote=encode(syntax.quote) if isinstance(syntax, BareKeySyntax) else "",
         )
-        self.openers = tuple(filter(None, (self.open, self.call_open)))
-        self._close, self._call_close = (
-            lexicon.encode_marker(syntax.close),
-            lexicon.encode_marker(syntax.call_close),
+        self.recovery = Recovery(
+            lexicon,
+            self._framing,
+            own_tags=[syntax] if isinstance(syntax, TagSyntax) else [],
+            id_prefix=syntax.id_prefix if isinstance(syntax, NamedJsonSyntax) else "",
         )
-        self._spell = lexicon.spell
 
     def is_doubtful(self, opener: str) -> bool:
         """Whether ordinary text could start like this, so that only an offered name counts."""
         return not opener or (opener != self.openers[0] and not has_code(opener))
 
-    def read(self, scanner: Scanner, calls: CallSink, opener: str) -> Reading[tuple[str, ...]]:
-        """Read from after the opener. Returns the closers that stray text has kept from coming."""
-        offered_only = self.is_doubtful(opener)
+    def read_first(self, scanner: Scanner, calls: CallSink, opener: str) -> Reading[bool]:
+        """Whether a call with a well-formed head follows the opener. If so, it is read."""
         if not (opener and opener == self.call_open) and not (yield from self._first(scanner)):
-            return ()
-        while (yield from self._read_call(scanner, calls, offered_only)):
-            owed = [self._call_close, self._close]
+            return False
+        return (yield from self._read_call(scanner, calls, self.is_doubtful(opener)))
+
+    def read_rest(
+        self, scanner: Scanner, calls: CallSink, offered_only: bool
+    ) -> Reading[tuple[str, ...]]:
+        """Read on from after a call. Returns the closers that stray text has kept from coming."""
+        while True:
             leftover = scanner.end_capture()
             scanner.start_capture(leftover)
-            if not leftover.strip(SPACE):  # Else the call broke, and the block ends with it.
-                if (yield from skip_closer(scanner, self._call_close)):
-                    del owed[0]
-                if (yield from self._last(scanner)):
-                    return ()
-                if (yield from self._next(scanner)):
-                    continue
-            return tuple(filter(None, owed))
-        return ()
+            owed = tuple(filter(None, (self._call_close, self._close)))
+            if leftover.strip(SPACE):  # The call broke, and the block ends with it.
+                return owed
+            yield from self._skip_closer(scanner, calls, self._arguments_close)
+            if not owed and (yield from self._skip_trailing_junk(scanner, calls)):
+                scanner.start_capture()
+            if (yield from self._skip_closer(scanner, calls, self._call_close)):
+                owed = owed[1:]
+            if (yield from self._last(scanner, calls)):
+                return ()
+            if not (calls.was_complete or self.call_open):
+                return owed
+            start = scanner.position
+            has_next = yield from self._next(scanner)
+            if has_next and (yield from self._read_call(scanner, calls, offered_only)):
+                continue
+            may_recover = has_next or (
+                owed and calls.was_complete and not (yield from scanner.sees(self._framing.openers))
+            )
+            if (
+                may_recover
+                and not offered_only
+                and (yield from self.recover(scanner, calls, start))
+            ):
+                continue
+            if owed and not has_next and not scanner.is_cut:
+                calls.note_repair("tag")
+            return () if has_next else owed
+
+    def recover(self, scanner: Scanner, calls: CallSink, start: int) -> Reading[bool]:
+        """Read again from `start`, as a damaged call. If that fails too, nothing has changed."""
+        end = scanner.position
+        scanner.seek(start)
+        if (yield from self.recovery.read_call(scanner, calls)):
+            return True
+        scanner.seek(end)
+        return False
 
     def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         """Whether there was a call: it is one as soon as its name is known."""
@@ -87,15 +110,49 @@ class Grammar:
         yield from scanner.space()
         return not self.call_open or bool((yield from scanner.accept(terminals(self.call_open))))
 
-    def _last(self, scanner: Scanner) -> Reading[bool]:
+    def _last(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
         """Whether the block closes here."""
-        return skip_closer(scanner, self._close)
+        return self._skip_closer(scanner, calls, self._close)
+
+    def _skip_closer(self, scanner: Scanner, calls: CallSink, closer: str) -> Reading[bool]:
+        """Drop a closer that may be missing, cut short, misspelt or repeated."""
+        if not closer:
+            return False
+        wanted, count = terminals(closer), 0
+        while True:
+            yield from scanner.space()
+            if (yield from scanner.accept(wanted)):
+                count += 1
+            elif scanner.ending == "length" and scanner.rest and scanner.ends_in(wanted):
+                count = 1
+            elif not (yield from self._skip_junk(scanner, calls)):
+                break
+            scanner.start_capture()
+        if count > 1:
+            calls.note_repair("tag")
+        return count > 0
+
+    def _skip_junk(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
+        if scanner.is_over or (yield from scanner.sees(self._framing.bounds)):
+            return False
+        if not calls.was_complete or not (junk := (yield from self._framing.skip_junk(scanner))):
+            return False
+        calls.note_repair("tag" if "<" in junk else "bracket")
+        return True
+
+    def _skip_trailing_junk(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
+        """In a syntax with no closer, before which junk would be dropped."""
+        yield from scanner.space()
+        return (yield from scanner.peek()) != "]" and (yield from self._skip_junk(scanner, calls))
+
+    def _may_be_called(self, calls: CallSink, name: str, offered_only: bool) -> bool:
+        return bool(name) and (not offered_only or calls.offers(name))
 
 
 class ListGrammar(Grammar):
     """Calls that may stand in a list: `[call, call]`."""
 
-    _SEPARATORS = terminals(",", ";")
+    _SEPARATORS = re.compile(f"[,;{SPACE}]*")
 
     def _first(self, scanner: Scanner) -> Reading[bool]:
         yield from scanner.space()
@@ -103,33 +160,17 @@ class ListGrammar(Grammar):
         return (yield from super()._next(scanner))
 
     def _next(self, scanner: Scanner) -> Reading[bool]:
-        yield from scanner.space()
-        if (yield from scanner.accept(self._SEPARATORS)):
-            yield from scanner.space()
+        if (yield from scanner.take(self._SEPARATORS)).strip(SPACE):
             if scanner.is_over:
                 scanner.start_capture()
+                return False
         elif not self.call_open and (yield from scanner.peek()) != "{":
             return False
         return (yield from super()._next(scanner))
 
-    def _last(self, scanner: Scanner) -> Reading[bool]:
-        ends_list = yield from skip_closer(scanner, "]")
-        return (yield from super()._last(scanner)) or (ends_list and not self._close)
-
-
-def skip_closer(scanner: Scanner, closer: str) -> Reading[bool]:
-    """Drop a closer that may be missing, cut short or repeated, with the whitespace before it."""
-    if not closer:
-        return False
-    wanted = terminals(closer)
-    yield from scanner.space()
-    found = False
-    while (yield from scanner.accept(wanted)):
-        found = True
-        yield from scanner.space()
-    found = found or scanner.ends_in(wanted)
-    scanner.start_capture()
-    return found
+    def _last(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
+        ends_list = yield from self._skip_closer(scanner, calls, "]")
+        return (yield from super()._last(scanner, calls)) or (ends_list and not self._close)
 
 
 def name_pattern(*followers: Terminals) -> re.Pattern[str]:

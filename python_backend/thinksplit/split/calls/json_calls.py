@@ -1,193 +1,189 @@
-"""The two grammars whose arguments are JSON already."""
+"""The grammar of a call that is one JSON object: `{"name": "add", "arguments": {"a": 2}}`."""
 
 import re
 
 import msgspec
 
-from thinksplit.split.calls.grammar import CallSink, Grammar, ListGrammar, name_pattern, skip_closer
-from thinksplit.split.calls.json_text import copy_container, copy_string, quoted, structure_or
-from thinksplit.split.family import JsonSyntax, NamedJsonSyntax
-from thinksplit.split.lexicon import CODES, Lexicon, has_code
+from thinksplit.split.calls.bounds import GAP, NEXT_JSON_ITEM
+from thinksplit.split.calls.call_sink import CallSink
+from thinksplit.split.calls.grammar import ListGrammar
+from thinksplit.split.calls.json_text import copy_container, copy_string, is_json, quoted
+from thinksplit.split.calls.keys import Key, read_key
+from thinksplit.split.calls.recovery import Arguments
+from thinksplit.split.calls.schema import Shape
+from thinksplit.split.lexicon import CODES, has_code
 from thinksplit.split.scanner import Reading, Scanner, terminals
-from thinksplit.split.sinks import Buffer, Sink
+from thinksplit.split.sinks import Buffer
 
-_QUOTE, _COLON, _COMMA = terminals('"'), terminals(":"), terminals(",")
-_OPEN, _CLOSE = terminals("{"), terminals("}")
+_QUOTE, _OPEN = terminals('"'), terminals("{")
 _SCALAR = re.compile(rf'[^\s,:"{{}}\[\]<{CODES}]*')
-_KEY_END = terminals('"', "\n", escape="\\")
+_COLONS = re.compile(r"[\s:]*")
+_CUT_KEY = re.compile(r'[\s,]*(?:"\w*"?\s*)?')
+_NAME_END = terminals('"', "\n", skip=r"\\.", waits=("\\",))
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
-_UNQUOTED_KEY = terminals(*(f"{key}:" for key in _ARGUMENT_KEYS))
 _CALL_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
 
 
 class JsonGrammar(ListGrammar):
-    """`{"name": "add", "arguments": {"a": 2}}`, with its keys in any order."""
+    """The keys may come in any order."""
 
-    bare_start = "{"
-
-    def __init__(self, syntax: JsonSyntax, lexicon: Lexicon) -> None:
-        super().__init__(syntax, lexicon)
-        self._markers = terminals(*self.openers, self._call_close, self._close)
-        self._structure = structure_or(*self._markers.strings)
+    bare_starts = ("{", "[")
 
     def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
         if not (yield from scanner.accept(_OPEN)):
             return False
-        name = ""
-        early = Buffer()  # Arguments that come before the name wait for it.
+        early = ""  # Arguments that come before the name wait for it.
         others: list[str] = []  # Models also write the arguments right beside the name.
-        has_arguments, is_whole = False, True
-        while is_whole and (key := (yield from self._read_key(scanner, bool(name)))) is not None:
-            if key == "name" and not name:
-                name = (yield from self._read_string(scanner, is_in_call=False)) or ""
-                if not name or (offered_only and calls.schema(name) is None):
-                    return False
-                scanner.end_capture()
-                calls.start(name)
-                calls.write(early.text)
-            elif key in _ARGUMENT_KEYS and not has_arguments:
-                has_arguments = True
-                is_whole = yield from self._copy_arguments(scanner, calls if name else early)
-            elif offered_only and not name and key not in _CALL_KEYS:
+        is_sound = True
+        while key := (yield from self._read_key(scanner, is_first=not (early or others))):
+            is_sound &= key.is_sound
+            if key.name == "name":
+                break
+            if offered_only and key.name not in _CALL_KEYS:
                 return False  # An answer in JSON, which should not be kept waiting.
-            else:
-                is_whole = yield from self._copy_value(scanner, value := Buffer())
-                if not has_arguments and key not in _CALL_KEYS:
-                    others.append(f"{quoted(key)}: {value.text}")
-                elif name and not is_whole and _has_run_on(value.text):
-                    scanner.start_capture(value.text)
-        if not name:
+            is_whole, value = yield from self._read_value(scanner)
+            if not is_whole:
+                return False
+            if key.name in _ARGUMENT_KEYS and not early:
+                early = self._as_arguments(value)
+            elif key.name not in _CALL_KEYS:
+                others.append(f"{quoted(key.name)}: {value}")
+        name = (yield from self._read_name(scanner)) if key else ""
+        if not self._may_be_called(calls, name, offered_only):
+            if name and (yield from scanner.look(NEXT_JSON_ITEM))["key"] in _ARGUMENT_KEYS:
+                calls.note_text("unknown_name")
             return False
-        is_closed = is_whole and bool((yield from scanner.accept(_CLOSE)))
+        shape = self.recovery.start_call(scanner, calls, name)
+        if not is_sound:
+            calls.note_repair("head")
+        if early:
+            self.recovery.rewrite_arguments(early, calls, shape)
+        calls.end((yield from self._read_after_name(scanner, calls, shape, bool(early), others)))
+        return True
+
+    def _read_after_name(
+        self,
+        scanner: Scanner,
+        calls: CallSink,
+        shape: Shape,
+        has_arguments: bool,
+        others: list[str],
+    ) -> Reading[bool]:
+        """Returns whether the call is complete."""
+        is_whole = True
+        while is_whole and (key := (yield from self._read_key(scanner, is_first=False))):
+            if not key.is_sound:
+                calls.note_repair("head")
+            if not has_arguments and (yield from _holds_arguments(scanner, key, shape)):
+                has_arguments = True
+                is_whole = yield from self._read_arguments(scanner, calls, shape)
+                continue
+            is_whole, value = yield from self._read_value(scanner)
+            if not has_arguments and (key.name not in _CALL_KEYS or key.name in shape.keys):
+                others.append(f"{quoted(key.name)}: {value}")
+            elif not is_whole and ("\n" in value or has_code(value)):
+                scanner.start_capture(value)  # The string has swallowed text beyond the call.
+        if is_whole and not (has_arguments or others or (yield from _closes(scanner))):
+            if scanner.ending == "length" and _CUT_KEY.fullmatch(scanner.rest):
+                scanner.skip(scanner.rest)
+                return False
+            arguments = yield from self.recovery.find_other_arguments(scanner, calls, shape)
+            if arguments is None and shape.keys:
+                return False
+            has_arguments = True
+            is_whole = yield from self.recovery.read_arguments(
+                scanner, calls, shape, arguments or Arguments.NONE, is_enveloped=True
+            )
+        if is_closed := (yield from _closes(scanner)):
+            yield from scanner.take(GAP)
+            scanner.skip("}")
         if not has_arguments and others:
-            calls.write("{" + ", ".join(others) + ("}" if is_closed else ""))
-        elif not has_arguments and (is_closed or not _is_cut(scanner)):
+            calls.write("{" + ", ".join(others) + ("}" if is_closed and is_whole else ""))
+            calls.note_repair("syntax")
+        elif not has_arguments and is_whole:
             calls.write("{}")
-        calls.end(is_whole and (has_arguments or is_closed))
-        return True
+        return is_whole and (has_arguments or is_closed)
 
-    def _read_key(self, scanner: Scanner, is_in_call: bool) -> Reading[str | None]:
-        """Models slip on commas and colons, and neither is needed to understand them."""
-        yield from scanner.space()
-        yield from scanner.accept(_COMMA)
-        yield from scanner.space()
-        if is_in_call and (unquoted := (yield from scanner.accept(_UNQUOTED_KEY))):
-            yield from scanner.space()
-            return unquoted.removesuffix(":")
-        key = yield from self._read_string(scanner, is_in_call)
-        if key is not None:
-            yield from scanner.space()
-            yield from scanner.accept(_COLON)
-            yield from scanner.space()
-        return key
+    def _read_key(self, scanner: Scanner, is_first: bool) -> Reading[Key | None]:
+        """Consumes nothing if no key comes next."""
+        item = yield from scanner.look(NEXT_JSON_ITEM)
+        if item["end"] and item["next"] == ":":
+            scanner.skip(item[0])
+            colon = yield from scanner.take(_COLONS)
+            is_sound = colon.count(":") == 1 and (is_first or bool(item["comma"]))
+            return Key(item["key"], '"', colon, is_sound)
+        if item["next"] == "}" and item["key"] is None:
+            return None
+        with scanner.marked() as start:
+            yield from scanner.take(GAP)
+            key = yield from read_key(scanner, self._framing, _CALL_KEYS)
+            if key and not key.is_cut and (key.source or key.name in _CALL_KEYS):
+                return key._replace(is_sound=False)
+            scanner.seek(start)
+        return None
 
-    def _read_string(self, scanner: Scanner, is_in_call: bool) -> Reading[str | None]:
-        """A key or a name. One that lacks its last quote breaks at the end of its line."""
+    def _read_name(self, scanner: Scanner) -> Reading[str]:
+        """One that lacks its last quote breaks at the end of its line."""
         if not (yield from scanner.accept(_QUOTE)):
-            return None
-        end = yield from scanner.until(_KEY_END, inside := Buffer())
-        if end == "\n":
+            return ""
+        end = yield from scanner.until(_NAME_END, inside := Buffer())
+        if end != '"':
             scanner.step_back(end)
-        source = '"' + inside.text + end.strip()
-        text = self._decode_string(source)
-        if text is None and is_in_call and (end or _has_run_on(source)):
-            scanner.start_capture(source)
-        return text
+            return ""
+        return self._decode_string(f'"{inside.text}"')
 
-    def _decode_string(self, source: str) -> str | None:
+    def _decode_string(self, source: str) -> str:
         try:
-            return msgspec.json.decode(self._spell(source), type=str)
+            return msgspec.json.decode(self._framing.spell(source), type=str)
         except msgspec.DecodeError:
-            return None
+            return ""
 
-    def _copy_value(self, scanner: Scanner, sink: Sink) -> Reading[bool]:
-        if (yield from scanner.sees(self._markers)):
-            return False
-        if (yield from scanner.peek()) in ("{", "["):
-            return (yield from copy_container(scanner, sink, self._structure))
-        if (yield from scanner.accept(_QUOTE)):
-            return (yield from copy_string(scanner, sink))
-        sink.write((yield from scanner.take(_SCALAR)))
-        return not scanner.is_over
-
-    def _copy_arguments(self, scanner: Scanner, sink: Sink) -> Reading[bool]:
-        if (yield from scanner.peek()) == "{":
-            return (yield from copy_container(scanner, sink, self._structure))
-        is_whole = yield from self._copy_value(scanner, value := Buffer())
-        # Models that have seen OpenAI's wire format put the arguments' JSON inside a string.
-        inner = self._decode_string(value.text) or ""
-        if inner.lstrip().startswith("{"):
-            sink.write(inner)
+    def _read_value(self, scanner: Scanner) -> Reading[tuple[bool, str]]:
+        """Returns whether it was whole, and its text."""
+        value = Buffer()
+        if (yield from scanner.sees(self._framing.bounds)):
+            is_whole = False
+        elif (yield from scanner.peek()) in ("{", "["):
+            is_whole = yield from copy_container(scanner, value, self._framing.structure)
+        elif (yield from scanner.accept(_QUOTE)):
+            is_whole = yield from copy_string(scanner, value)
         else:
-            sink.write("{}" if is_whole and value.text in ("", '""', "null") else value.text)
-        return is_whole
+            value.write((yield from scanner.take(_SCALAR)))
+            is_whole = not scanner.is_over
+        return is_whole, value.text
+
+    def _read_arguments(self, scanner: Scanner, calls: CallSink, shape: Shape) -> Reading[bool]:
+        arguments: Arguments | None = Arguments.BRACE
+        if (yield from scanner.peek()) != "{":
+            with scanner.marked() as start:
+                is_whole, value = yield from self._read_value(scanner)
+                if is_whole and not (yield from scanner.sees(terminals(":"))) and is_json(value):
+                    self.recovery.rewrite_arguments(self._as_arguments(value), calls, shape)
+                    return True
+                end = scanner.position
+                scanner.seek(start)
+                arguments = yield from self.recovery.find_other_arguments(scanner, calls, shape)
+                if arguments is None:
+                    scanner.seek(end)
+                    calls.write(value.removesuffix('"'))  # A lone string would be valid JSON.
+                    return False
+        return (yield from self.recovery.read_arguments(scanner, calls, shape, arguments, True))
+
+    def _as_arguments(self, value: str) -> str:
+        # Models that have seen OpenAI's wire format put the arguments' JSON inside a string.
+        inner = self._decode_string(value)
+        if inner.lstrip().startswith("{"):
+            return inner
+        return "{}" if value in ("", '""', "null") else value
 
 
-class NamedJsonGrammar(Grammar):
-    """`add<separator>{"a": 2}`"""
-
-    def __init__(self, syntax: NamedJsonSyntax, lexicon: Lexicon) -> None:
-        super().__init__(syntax, lexicon)
-        self._id_prefix = syntax.id_prefix
-        self._id_open = terminals(lexicon.encode_marker(syntax.id_open))
-        name_close = lexicon.encode_marker(syntax.name_close)
-        self._arguments_close = lexicon.encode_marker(syntax.arguments_close)
-        # A code fence may open without its language.
-        bare_fence = self._arguments_close if name_close.startswith(self._arguments_close) else ""
-        self._name_close = terminals(name_close)
-        self._bare_fence = terminals(bare_fence)
-        self._name = name_pattern(self._id_open, self._name_close)
-        self._closers = terminals(self._arguments_close, self._call_close, self._close)
-        self._markers = terminals(*self.openers, *self._closers.strings)
-        self._structure = structure_or(*self._markers.strings)
-
-    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
-        yield from scanner.space()
-        name, id = (yield from scanner.take(self._name)), ""
-        ends_in_id = False
-        if name and (yield from scanner.accept(self._id_open)):
-            id = yield from scanner.take(self._name)
-            if ends_in_id := scanner.is_over:
-                id = ""
-        elif self._id_prefix:
-            name, id = re.sub(r":\d+$", "", name.removeprefix(self._id_prefix)), name
-        if not name or (offered_only and calls.schema(name) is None):
-            return False
-        if not (ends_in_id or (yield from self._name_ends(scanner))):
-            return False
-        scanner.end_capture()
-        calls.start(name, id)
-        calls.end((yield from self._copy_arguments(scanner, calls)))
-        yield from skip_closer(scanner, self._arguments_close)
+def _holds_arguments(scanner: Scanner, key: Key, shape: Shape) -> Reading[bool]:
+    if key.name in _ARGUMENT_KEYS:
         return True
-
-    def _name_ends(self, scanner: Scanner) -> Reading[bool]:
-        space = yield from scanner.space()
-        return bool(
-            (yield from scanner.accept(self._name_close))
-            or (yield from scanner.peek()) == "{"
-            or ("\n" in space and scanner.ends_in(self._name_close))
-            or (yield from scanner.accept(self._bare_fence))
-            or (yield from scanner.sees(self._closers))
-        )
-
-    def _copy_arguments(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
-        yield from scanner.space()
-        if _is_cut(scanner):
-            return False
-        if scanner.is_over or (yield from scanner.sees(self._markers)):
-            calls.write("{}")
-            return True
-        if (yield from scanner.peek()) in ("{", "["):
-            return (yield from copy_container(scanner, calls, self._structure))
-        scanner.step_back((yield from scanner.until(self._markers, calls)))
-        return False
+    is_alike = key.name == "input" or key.name.startswith(("arg", "param"))
+    return is_alike and key.name not in shape.keys and (yield from scanner.peek()) == "{"
 
 
-def _has_run_on(unfinished: str) -> bool:
-    """Whether a string without its last quote has swallowed text from beyond the call."""
-    return "\n" in unfinished or has_code(unfinished)
-
-
-def _is_cut(scanner: Scanner) -> bool:
-    return scanner.is_over and scanner.ending == "length"
+def _closes(scanner: Scanner) -> Reading[bool]:
+    item = yield from scanner.look(NEXT_JSON_ITEM)
+    return item["next"] == "}" and item["key"] is None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from json.encoder import encode_basestring as quoted
 
+import msgspec
+
 from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
 from thinksplit.split.sinks import Sink
 
@@ -13,7 +15,9 @@ __all__ = [
     "StringWriter",
     "copy_container",
     "copy_string",
+    "is_json",
     "quoted",
+    "scalar",
     "scalar_start",
     "structure_or",
 ]
@@ -22,8 +26,10 @@ CONSTANTS = {"true": "true", "false": "false", "null": "null"}
 CONSTANTS |= {"True": "true", "False": "false", "None": "null"}
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
+_LOOSE_NUMBER = re.compile(r"\+?(-?)([0-9]*)(?:\.([0-9]*))?([eE][+-]?[0-9]+)?")
+_DIGIT_GAP = re.compile("(?<=[0-9])_(?=[0-9])")
 _DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
-_STRING_END = terminals('"', escape="\\")
+_STRING_END = terminals('"', skip=r"\\.", waits=("\\",))
 _WHOLE_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NEED_ESCAPES = frozenset(['"', "\\", *map(chr, range(0x20))])
 
@@ -34,9 +40,13 @@ def structure_or(*markers: str) -> Terminals:
     return terminals('"', *_DEPTH_CHANGE, *markers, *on_new_line, skip=_WHOLE_STRING)
 
 
-def copy_container(scanner: Scanner, sink: Sink, structure: Terminals) -> Reading[bool]:
-    """Copy the object or array that comes next, byte for byte. Returns whether it was whole."""
-    depth = 0
+def copy_container(
+    scanner: Scanner, sink: Sink, structure: Terminals, depth: int = 0
+) -> Reading[bool]:
+    """Copy the object or array that comes next, byte for byte. Returns whether it was whole.
+
+    With a `depth`, copy the rest of that many that are open already.
+    """
     while True:
         found = yield from scanner.until(structure, sink)
         if found == '"':
@@ -58,6 +68,26 @@ def copy_string(scanner: Scanner, sink: Sink) -> Reading[bool]:
     found = yield from scanner.until(_STRING_END, sink)
     sink.write(found)
     return bool(found)
+
+
+def is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def scalar(word: str) -> str | None:
+    """The JSON for a constant or a number, also for `None`, `007`, `+1`, `.5`, `1.` and `1_000`."""
+    if NUMBER.fullmatch(word):
+        return word
+    parts = _LOOSE_NUMBER.fullmatch(_DIGIT_GAP.sub("", word))
+    if not parts or not (parts[2] or parts[3]):
+        return CONSTANTS.get(word)
+    sign, whole, fraction, exponent = parts.groups()
+    fraction = "" if fraction is None else f".{fraction or 0}"
+    return f"{sign}{whole.lstrip('0') or 0}{fraction}{exponent or ''}"
 
 
 def scalar_start(text: str) -> str | None:

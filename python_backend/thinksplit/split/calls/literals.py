@@ -1,179 +1,392 @@
-"""Translating literals to JSON as they come: Python's, JSON's and those with bare keys.
+"""Reading literals as they come: JSON's, Python's and those with bare keys.
 
-Nesting is kept on a list, so that no depth can exhaust Python's stack.
+Well-formed JSON is copied byte for byte. The other two, and damage that has one meaning, are
+translated. Nesting is kept in linked containers, so that no depth can exhaust Python's stack.
 """
 
 import re
 from collections.abc import Callable
 
-from thinksplit.split.calls.json_text import CONSTANTS, NUMBER, StringWriter, quoted, scalar_start
-from thinksplit.split.lexicon import CODES, SPACE
-from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
+from thinksplit.split.calls.bounds import CLOSERS, GAP, NEXT_JSON_ITEM, Bounds
+from thinksplit.split.calls.framing import Framing
+from thinksplit.split.calls.json_text import copy_container, quoted, scalar, scalar_start
+from thinksplit.split.calls.keys import Key, read_key
+from thinksplit.split.calls.nesting import Container
+from thinksplit.split.calls.schema import Shape
+from thinksplit.split.calls.strings import Outcome, StringReader
+from thinksplit.split.calls.unquoted import read_unquoted
+from thinksplit.split.lexicon import SPACE
+from thinksplit.split.notes import Repair
+from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
 from thinksplit.split.sinks import Buffer, Sink
 
 _CLOSER_OF = {"{": "}", "[": "]", "(": ")"}
-_OPENERS, _COMMA, _ASSIGN = terminals(*_CLOSER_OF), terminals(","), terminals(":", "=")
-_PYTHON_QUOTES = ("'", '"', "'''", '"""')
-_BARE_KEY = re.compile(rf"[^:=,(){{}}<\n{CODES}]*")
-_BARE_VALUE = re.compile(rf"[^,(){{}}\[\]<\n{CODES}]*")
-_KEYWORD = re.compile(rf"""[^'":=,(){{}}<\n{CODES}]*""")
-_LOOSE_NUMBER = re.compile(r"\+?(-?)([0-9]*)(?:\.([0-9]*))?([eE][+-]?[0-9]+)?")
-_DIGIT_GAP = re.compile("(?<=[0-9])_(?=[0-9])")
-_HEX_DIGITS = re.compile("[0-9a-fA-F]*")
-_HEX_ESCAPES = {"x": 2, "u": 4, "U": 8}
-_ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
-_ESCAPES |= {"\\": "\\", "'": "'", '"': '"', "/": "/", "\n": ""}
+_SCALAR = re.compile(r"[\w.+-]*")
+_COLONS = re.compile(f"[{SPACE}:=]*")
+_AFTER_SPACE = lookahead(f"[{SPACE}]*")
+_TRAILING_CLOSERS = lookahead(rf"[{SPACE}}}\])]*")
 
 
-class Literals:
+class LiteralReader:
+    """Reads one container, and writes it as JSON."""
+
     def __init__(
         self,
-        spell: Callable[[str], str],
-        raw_quote: str = "",
-        close: str = "",
-        strict: bool = False,
+        scanner: Scanner,
+        out: Sink,
+        note: Callable[[Repair], None],
+        framing: Framing,
+        offers: Callable[[str], bool],
+        is_json: bool,
     ) -> None:
-        """`raw_quote` encloses strings without escapes, and `close` ends the block of calls.
+        """`note` is told of each repair, and `offers` knows the names that start another call."""
+        self._scanner = scanner
+        self._out = out
+        self._note = note
+        self._framing = framing
+        self._is_json = is_json
+        self._bounds = Bounds(scanner, framing, is_json, offers)
+        self._container: Container | None = None
+        self._depth = 0
+        self._is_enveloped = False
+        self._closed_objects: list[Container] = []
+        self._last_closed: Container | None = None
+        """Set while nothing has followed its closer."""
+        self._has_nested_object = self._has_guessed = self._may_be_shifted = False
 
-        `strict` refuses bare words as strings.
+    def read_arguments(
+        self, opener: str, shape: Shape, is_enveloped: bool = False
+    ) -> Reading[bool]:
+        """Read from after the opener, and return whether they were whole.
+
+        `is_enveloped` says that they are a member of a JSON call, whose own brace should follow.
         """
-        self._close = terminals(close, f"]{close}" if close else "")
-        self._spell = spell
-        self._raw_quote = raw_quote
-        self._quotes = terminals(raw_quote, *_PYTHON_QUOTES)
-        self._strict = strict
+        self._is_enveloped = is_enveloped
+        self._open(opener, True, shape).takes_positions = opener == "("
+        return self._read()
 
-    def translate(self, scanner: Scanner, out: Sink, opener: str, keyed: bool) -> Reading[bool]:
-        """Translate a container from after its opener. Returns whether it was whole.
+    def read_value(self, shape: Shape) -> Reading[bool]:
+        """Read the container that comes next, and return whether it was whole."""
+        yield from self._open_value((yield from self._scanner.peek()), shape)
+        return (yield from self._read())
 
-        If it was not, the scanner's capture holds the text that could not be translated.
-        """
-        open_containers = [(_CLOSER_OF[opener], keyed)]
-        out.write("{" if keyed else "[")
-        is_first = True
-        while open_containers:
-            closer, keyed = open_containers[-1]
-            scanner.start_capture()
-            yield from scanner.space()
-            has_comma = not is_first and bool((yield from scanner.accept(_COMMA)))
-            yield from scanner.space()
-            if (yield from scanner.accept(terminals(closer))):
-                out.write("}" if keyed else "]")
-                open_containers.pop()
-                is_first = False
+    def _read(self) -> Reading[bool]:
+        scanner, outcome = self._scanner, Outcome.WHOLE
+        while self._container and outcome is Outcome.WHOLE:
+            container = self._container
+            if self._is_json and container.is_keyed and (yield from self._copy_key(container)):
+                outcome = yield from self._read_value(container)
                 continue
-            if scanner.is_over:
-                scanner.start_capture()
-                out.write("," if has_comma else "")
-            if scanner.is_over or not (is_first or has_comma):
-                return False
-            if not (yield from self._start_item(scanner, out, ", " if has_comma else "", keyed)):
-                return False
-            if opener := (yield from scanner.accept(_OPENERS)):
-                open_containers.append((_CLOSER_OF[opener], opener == "{"))
-                out.write("{" if opener == "{" else "[")
-            elif not (yield from self._scalar(scanner, out, is_argument=keyed and closer == ")")):
-                return False
-            is_first = bool(opener)
-        scanner.end_capture()
+            gap = yield from scanner.take(GAP)
+            if (yield from self._bounds.at_bound()):
+                outcome = yield from self._end_at_bound(gap)
+            elif (following := (yield from scanner.peek())) in CLOSERS:
+                outcome = yield from self._read_closer(container, gap, following)
+            else:
+                outcome = yield from self._read_item(container, gap)
+        if outcome is Outcome.BROKEN and self._is_json:
+            yield from copy_container(scanner, self._out, self._framing.structure, self._depth)
+        return outcome is Outcome.WHOLE
+
+    # Items.
+
+    def _copy_key(self, container: Container) -> Reading[bool]:
+        """A shortcut for the usual key of well-formed JSON, with its comma and its colon."""
+        item = yield from self._scanner.look(NEXT_JSON_ITEM)
+        if not (item["end"] and item["next"] == ":" and container.is_empty != bool(item["comma"])):
+            return False
+        self._scanner.skip(item[0])
+        self._out.write(item[0] + self._colon((yield from self._scanner.take(_COLONS))))
+        self._begin_item(container, item["key"])
         return True
 
-    def _start_item(self, scanner: Scanner, out: Sink, comma: str, keyed: bool) -> Reading[bool]:
-        if keyed:
-            if quote := (yield from scanner.accept(self._quotes)):
-                yield from self._string(scanner, source := Buffer(), quote, is_argument=False)
-                key = source.text
-                yield from scanner.space()
-            else:
-                if (yield from scanner.peek()) in ("[", "]"):  # Only inside a key: `page[size]`.
-                    return False
-                word = (yield from scanner.take(_BARE_KEY)).rstrip(SPACE)
-                key = quoted(word)
-                if not word or (self._strict and not NUMBER.fullmatch(word)):
-                    return False
-            if scanner.is_over:
-                out.write(comma + (key if quote else key[:-1]))
-                scanner.end_capture()
-            if not (yield from scanner.accept(_ASSIGN)):
-                return False
-            comma += f"{key}: "
-        out.write(comma)
-        scanner.end_capture()
-        yield from scanner.space()
-        return True
+    def _read_item(self, container: Container, gap: str) -> Reading[Outcome]:
+        scanner = self._scanner
+        if not container.is_keyed:
+            if not self._is_json and (yield from self._parents_key_follows(container)):
+                scanner.unread(gap)
+                return self._supply_closer(container)
+            self._out.write(self._comma(container, gap))
+            self._begin_item(container)
+        elif key := (yield from read_key(scanner, self._framing, container.expected)):
+            container.takes_positions = False
+            self._out.write(self._comma(container, gap) + self._key(key))
+            if key.is_cut:
+                return Outcome.OPEN
+            self._begin_item(container, key.name)
+        else:
+            return (yield from self._read_without_key(container, gap))
+        return (yield from self._read_value(container))
 
-    def _scalar(self, scanner: Scanner, out: Sink, is_argument: bool) -> Reading[bool]:
-        if quote := (yield from scanner.accept(self._quotes)):
-            return (yield from self._string(scanner, out, quote, is_argument))
-        if scanner.ends_in(self._quotes):
-            return False
-        word = (yield from scanner.take(_BARE_VALUE)).rstrip(SPACE)
-        if scanner.is_over:
-            start = scalar_start(word)
-            out.write(quoted(word)[:-1] if start is None else start)
-            return False
-        json = CONSTANTS.get(word) or _number(word)
-        if json or (word and not self._strict):
-            out.write(json or quoted(word))
-            return True
-        return False
-
-    def _string(self, scanner: Scanner, out: Sink, quote: str, is_argument: bool) -> Reading[bool]:
-        out.write('"')
-        inside = StringWriter(out, self._spell)
-        wanted = terminals(quote) if quote == self._raw_quote else terminals(quote, "\\")
-        while found := (yield from scanner.until(wanted, inside)):
-            if found == "\\":
-                yield from _translate_escape(scanner, out, inside)
-            elif is_argument and not (yield from _argument_ends(scanner, self._close)):
-                inside.write(found)
-            else:
-                out.write('"')
-                return True
-        return False
-
-
-def _argument_ends(scanner: Scanner, close: Terminals) -> Reading[bool]:
-    """Early LFM2.5 escapes no quotes, so one ends an argument only if the call goes on after it."""
-    ahead = yield from scanner.space()
-    found = yield from scanner.accept(terminals(",", ")"))
-    ahead += found + (yield from scanner.space())
-    if found == ",":
-        keyword = yield from scanner.take(_KEYWORD)
-        ahead += keyword + (yield from scanner.space())
-        ends = (yield from scanner.peek()) in ("=" if keyword else ")", "")
-    elif (yield from scanner.sees(close)):
-        ends = True
-    else:
+    def _read_without_key(self, container: Container, gap: str) -> Reading[Outcome]:
+        scanner, parent = self._scanner, container.parent
         following = yield from scanner.peek()
-        ends = not following or (found == ")" and bool(re.match(rf"[\],<{CODES}]", following)))
-    scanner.unread(ahead)
-    return ends
+        if container.is_empty and (yield from self._opener_repeats(container, following)):
+            scanner.skip(following)
+            container.closer = _CLOSER_OF[following]
+            self._note("bracket")
+            return Outcome.WHOLE
+        if container.takes_positions and (position := (yield from self._position(container))):
+            self._out.write(f"{self._comma(container, gap)}{quoted(position)}: ")
+            self._begin_item(container, position)
+            self._note("syntax")
+            return (yield from self._read_value(container))
+        is_next_call = not parent and (yield from self._bounds.next_call_starts())
+        scanner.unread(gap)
+        if is_next_call or (following == "{" and parent and not parent.is_keyed):
+            return self._supply_closer(container)
+        return Outcome.BROKEN
+
+    def _opener_repeats(self, container: Container, opener: str) -> Reading[bool]:
+        """As in `{{"a": 1}` and in `f({"a": 1})`."""
+        if opener not in ("{", "("):
+            return False
+        scanner = self._scanner
+        with scanner.looking_ahead():
+            scanner.skip(opener)
+            yield from scanner.space()
+            is_empty = (yield from scanner.peek()) == _CLOSER_OF[opener]
+            key = yield from read_key(scanner, self._framing, container.expected)
+        first = next(iter(container.expected), None)
+        if container.takes_positions and first and container.shape.member(first).allows("object"):
+            return bool(key and key.name in container.expected)
+        return is_empty or bool(key)
+
+    def _position(self, container: Container) -> Reading[str | None]:
+        """The key for a value that stands by its position. A bare word could be anything."""
+        scanner = self._scanner
+        with scanner.looking_ahead():
+            is_value = (
+                (yield from scanner.peek()) in _CLOSER_OF
+                or (yield from scanner.sees(self._framing.quotes))
+                or scalar((yield from scanner.take(_SCALAR)))
+            )
+        return next(iter(container.expected), None) if is_value else None
+
+    def _parents_key_follows(self, container: Container) -> Reading[bool]:
+        scanner, parent = self._scanner, container.parent
+        if not (parent and parent.is_keyed and (yield from scanner.peek()).isalpha()):
+            return False
+        with scanner.looking_ahead():
+            key = yield from read_key(scanner, self._framing, parent.expected)
+        return bool(key and key.has_colon and key.name in parent.expected)
+
+    def _begin_item(self, container: Container, key: str | None = None) -> None:
+        container.is_empty, self._last_closed = False, None
+        if key is not None:
+            container.key, container.keys[key] = key, None
+
+    def _comma(self, container: Container, gap: str) -> str:
+        if gap.count(",") != (not container.is_empty):
+            self._note("separator")
+        elif self._is_json:
+            return gap
+        return "" if container.is_empty else ", "
+
+    def _colon(self, written: str) -> str:
+        if written.strip(SPACE) not in ((":",) if self._is_json else (":", "=")):
+            self._note("separator")
+        elif self._is_json:
+            return written
+        return ": "
+
+    def _key(self, key: Key) -> str:
+        text = key.source if self._is_json and key.source else quoted(key.name)
+        if key.is_cut:
+            return text + key.colon * self._is_json if key.is_sound else quoted(key.name)[:-1]
+        if not key.is_sound or (self._is_json and not key.source):
+            self._note("key")
+        return text + self._colon(key.colon)
+
+    # Values.
+
+    def _read_value(self, container: Container) -> Reading[Outcome]:
+        scanner, framing = self._scanner, self._framing
+        following = yield from scanner.peek()
+        if self._is_json and following == '"':
+            scanner.skip(following)
+            return (yield from self._read_string(container, following))
+        if quote := (yield from scanner.accept(framing.quotes)):
+            is_remnant = quote != framing.raw_quote and quote in framing.quote_remnants.strings
+            if self._is_json or is_remnant:
+                self._note("quote")
+            return (
+                yield from self._read_string(container, framing.raw_quote if is_remnant else quote)
+            )
+        if scanner.ends_in(framing.quotes) or (yield from self._bounds.at_bound()):
+            return Outcome.OPEN
+        if following in _CLOSER_OF:
+            yield from self._open_value(following, container.value_shape)
+            return Outcome.WHOLE
+        word = yield from scanner.take(_SCALAR)
+        json = scalar(word)
+        if scanner.is_over and (scanner.is_cut or not json):
+            start = word if self._is_json else scalar_start(word)
+            self._out.write(quoted(word)[:-1] if start is None else start)
+            return Outcome.OPEN
+        if json and (yield from self._scalar_ends()):
+            if self._is_json and json != word:
+                self._note("syntax")
+            self._out.write(json)
+            return Outcome.WHOLE
+        scanner.unread(word)
+        found = yield from read_unquoted(scanner, framing, self._bounds, container, self._is_json)
+        if found is None:
+            return Outcome.BROKEN
+        if not found.is_scalar:
+            self._note("quote")
+        if found.quote:
+            return (yield from self._read_string(container, found.quote))
+        self._out.write(found.json)
+        return Outcome.WHOLE
+
+    def _scalar_ends(self) -> Reading[bool]:
+        scanner = self._scanner
+        if (yield from scanner.look(_AFTER_SPACE))["next"] in (",", "", *CLOSERS):
+            return True
+        with scanner.looking_ahead():
+            yield from scanner.space()
+            return (yield from self._bounds.at_bound())
+
+    def _read_string(self, container: Container, quote: str) -> Reading[Outcome]:
+        parts = self._scanner, self._out, self._note, self._framing, self._bounds
+        return StringReader(*parts, container, quote, self._is_json).read()
+
+    # Brackets.
+
+    def _open(self, opener: str, is_keyed: bool, shape: Shape) -> Container:
+        parent = self._container
+        if parent:
+            parent.holds_list |= not is_keyed
+            self._has_nested_object |= is_keyed
+        self._out.write("{" if is_keyed else "[")
+        self._container = Container(_CLOSER_OF[opener], is_keyed, shape, parent)
+        self._depth += 1
+        return self._container
+
+    def _open_value(self, opener: str, shape: Shape) -> Reading[None]:
+        self._scanner.skip(opener)
+        is_keyed = opener == "{" and (self._is_json or not (yield from self._is_set(shape)))
+        self._open(opener, is_keyed, shape)
+
+    def _is_set(self, shape: Shape) -> Reading[bool]:
+        scanner = self._scanner
+        with scanner.looking_ahead():
+            yield from scanner.space()
+            if (yield from scanner.peek()) in ("{", "}", "") or not shape.allows("array"):
+                return False
+            key = yield from read_key(scanner, self._framing, shape.keys)
+            return key is None or (key.is_cut and not shape.allows("object"))
+
+    def _close(self, container: Container, gap: str = "") -> Outcome:
+        if "," in gap and self._is_json:
+            self._note("separator")
+        is_kept = self._is_json and "," not in gap
+        self._out.write(gap * is_kept + ("}" if container.is_keyed else "]"))
+        self._container, self._last_closed = container.parent, container
+        self._depth -= 1
+        if container.is_keyed and container.parent and container.parent.is_keyed:
+            self._closed_objects.append(container)
+        return Outcome.WHOLE
+
+    def _read_closer(self, container: Container, gap: str, closer: str) -> Reading[Outcome]:
+        scanner, last, parent = self._scanner, self._last_closed, container.parent
+        if closer == container.closer:
+            scanner.skip(closer)
+            if not parent and (self._has_nested_object or self._has_guessed):
+                return (yield from self._close_arguments(container, gap))
+            return self._close(container, gap)
+        if last and last.closer == closer and not last.holds_list and _is_flat(last, container):
+            scanner.skip(closer)
+            self._note("bracket")
+            return Outcome.WHOLE
+        is_outer = closer == parent.closer if parent else (yield from self._is_last(closer))
+        scanner.unread(gap)
+        return self._supply_closer(container) if is_outer else Outcome.BROKEN
+
+    def _is_last(self, closer: str) -> Reading[bool]:
+        with self._scanner.looking_ahead():
+            self._scanner.skip(closer)
+            yield from self._scanner.space()
+            return (yield from self._bounds.at_bound()) and not self._scanner.is_cut
+
+    def _end_at_bound(self, gap: str) -> Reading[Outcome]:
+        """Brackets may be missing where a call ends in the usual way, and with no item to come."""
+        scanner, closers = self._scanner, self._framing.closers
+        is_usual = scanner.is_over or not closers.strings or (yield from scanner.sees(closers))
+        if scanner.is_cut or "," in gap or not is_usual:
+            self._out.write(gap if self._is_json and scanner.is_over else gap.strip(SPACE))
+            return Outcome.OPEN
+        while self._container:
+            if self._supply_closer(self._container) is not Outcome.WHOLE:
+                return Outcome.OPEN
+        return Outcome.WHOLE
+
+    def _supply_closer(self, container: Container) -> Outcome:
+        """Not if the bracket that is missing could as well be one further inside."""
+        is_in_doubt = container.holds_list and not container.is_keyed
+        if is_in_doubt or container.may_hold_parents_keys() or self._may_have_shifted():
+            return Outcome.BROKEN
+        self._note("bracket")
+        self._has_guessed = True
+        return self._close(container)
+
+    def _may_have_shifted(self) -> bool:
+        self._may_be_shifted |= any(each.may_hold_parents_keys() for each in self._closed_objects)
+        self._closed_objects.clear()
+        return self._may_be_shifted
+
+    def _close_arguments(self, root: Container, gap: str) -> Reading[Outcome]:
+        """One brace too many or too few further inside makes the wrong one look like the last."""
+        scanner = self._scanner
+        goes_on = yield from self._more_arguments_follow(root)
+        trailer = yield from scanner.look(_TRAILING_CLOSERS)
+        closers = "".join(trailer[0].split()).removesuffix("]")
+        has_surplus = goes_on or len(closers) > self._is_enveloped
+        if has_surplus and (self._has_guessed or not all(k in root.shape.keys for k in root.keys)):
+            return Outcome.OPEN
+        if goes_on:
+            self._note("bracket")
+            return Outcome.WHOLE
+        is_cut = scanner.ending == "length" and not trailer["next"]
+        is_short = self._is_enveloped and not (closers or is_cut or trailer["next"] == ",")
+        return Outcome.OPEN if is_short and self._may_have_shifted() else self._close(root, gap)
+
+    def _more_arguments_follow(self, root: Container) -> Reading[bool]:
+        scanner = self._scanner
+        with scanner.looking_ahead():
+            if "," not in (yield from scanner.take(GAP)):
+                return False
+            key = yield from read_key(scanner, self._framing, root.expected)
+            if not (key and key.has_colon and key.name in root.expected):
+                return False
+            if not self._is_enveloped:
+                return True
+            # With no brace to spare, the call is well-formed and that key is no argument.
+            yield from copy_container(scanner, Buffer(), self._framing.structure, depth=1)
+            yield from scanner.space()
+            return bool((yield from scanner.sees(terminals("}"))))
 
 
-def _translate_escape(scanner: Scanner, out: Sink, inside: Sink) -> Reading[None]:
-    letter = yield from scanner.peek()
-    if letter in _ESCAPES:
-        scanner.skip(letter)
-        inside.write(_ESCAPES[letter])
-    elif length := _HEX_ESCAPES.get(letter):
-        scanner.skip(letter)
-        digits = yield from scanner.take(_HEX_DIGITS)
-        if len(digits) < length or (point := int(digits[:length], 16)) > 0x10FFFF:
-            inside.write(f"\\{letter}{digits}")
-        elif point > 0xFFFF:
-            inside.write(chr(point) + digits[length:])
-        else:  # Left as an escape, since it may be half of a surrogate pair.
-            out.write(f"\\u{point:04x}{digits[length:]}")
-    else:
-        inside.write("\\")
+def translate_literal(
+    text: str, framing: Framing, shape: Shape, is_json: bool
+) -> tuple[str | None, list[Repair]]:
+    """The JSON for a text that is one whole container, and the repairs that it has needed."""
+    scanner, out, repairs, results = Scanner(), Buffer(), list[Repair](), list[str]()
+
+    def read() -> Reading[None]:
+        reader = LiteralReader(scanner, out, repairs.append, framing, lambda name: False, is_json)
+        if (yield from reader.read_value(shape)) and scanner.is_over:
+            results.append(out.text)
+
+    scanner.start(read())
+    scanner.write(text.strip(SPACE))
+    scanner.finish("stop")
+    return results[0] if results else None, repairs
 
 
-def _number(word: str) -> str | None:
-    """JSON for a number, also for `007`, `+1`, `.5`, `1.` and `1_000`."""
-    parts = _LOOSE_NUMBER.fullmatch(_DIGIT_GAP.sub("", word))
-    if not parts or not (parts[2] or parts[3]):
-        return None
-    sign, whole, fraction, exponent = parts.groups()
-    fraction = "" if fraction is None else f".{fraction or 0}"
-    return f"{sign}{whole.lstrip('0') or 0}{fraction}{exponent or ''}"
+def _is_flat(closed: Container, parent: Container) -> bool:
+    """Whether a second closer after it cannot belong to a container whose opener is missing."""
+    if closed.is_keyed:
+        return not parent.is_keyed and not (parent.parent and parent.parent.closer == closed.closer)
+    return parent.is_keyed and not closed.shape.item.allows("array")

@@ -1,9 +1,11 @@
-"""Finding the types that a tool's JSON schema allows for a parameter.
+"""What a tool's JSON schema says of a value: its types, its keys and its items.
 
 Schemas come from requests, so they may be cyclic, deep or nonsense. Nothing is ever fetched.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,6 +14,7 @@ Types = tuple[str, ...]
 """The types that a value may have instead of string, which it always can be."""
 
 _MOST_BRANCHES = 1000
+_DEEPEST = 16
 _TYPE_NAMES = {
     bool: "boolean",
     int: "integer",
@@ -21,15 +24,70 @@ _TYPE_NAMES = {
     dict: "object",
     type(None): "null",
 }
+_ALIASES = {kind.__name__.lower(): name for kind, name in _TYPE_NAMES.items()}
+_ALIASES |= {name: name for name in _TYPE_NAMES.values()}
+_ALIASES |= {"none": "null", "double": "number", "tuple": "array", "set": "array"}
+_LONGEST_TYPE = 100
 
 
-def parameter_types(root: Schema, key: str) -> Types:
-    owners = list(_branches([root], root))
-    tables = [owner.get("properties") for owner in owners]
-    schemas = [table[key] for table in tables if isinstance(table, dict) and key in table]
-    schemas = schemas or [owner.get("additionalProperties") for owner in owners]
-    names = {name for branch in _branches(schemas, root) for name in _own_types(branch)}
-    return tuple(names.intersection(_TYPE_NAMES.values()) - {"string"})
+class Shape:
+    """Each answer is worked out when it is first asked for, which most calls never do."""
+
+    def __init__(self, root: Schema, find_schemas: Callable[[], list[Any]], depth: int = 0) -> None:
+        self._root = root
+        self._find_schemas = find_schemas
+        self._depth = depth
+        self._members: dict[str, Shape] = {}
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Shape":
+        return cls(schema, lambda: [schema])
+
+    @cached_property
+    def types(self) -> frozenset[str]:
+        """Empty if the schema names none."""
+        return frozenset(name for branch in self._branches for name in _own_types(branch))
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the value can be a string, and cannot be a container."""
+        return "string" in self.types and self.types.isdisjoint(("array", "object"))
+
+    def allows(self, type: str) -> bool:
+        return type in self.types or not self.types
+
+    @cached_property
+    def keys(self) -> dict[str, list[Any]]:
+        """The declared keys in their order, each with its schemas."""
+        keys: dict[str, list[Any]] = {}
+        for branch in self._branches:
+            if isinstance(table := branch.get("properties"), dict):
+                for key, schema in table.items():
+                    keys.setdefault(key, []).append(schema)
+        return keys
+
+    def member(self, key: str) -> "Shape":
+        if key not in self._members:
+            self._members[key] = self._inner(
+                lambda: self.keys.get(key) or self._under("additionalProperties")
+            )
+        return self._members[key]
+
+    @cached_property
+    def item(self) -> "Shape":
+        return self._inner(lambda: self._under("items"))
+
+    @cached_property
+    def _branches(self) -> list[Schema]:
+        return list(_branches(self._find_schemas(), self._root))
+
+    def _under(self, keyword: str) -> list[Any]:
+        return [branch.get(keyword) for branch in self._branches]
+
+    def _inner(self, find_schemas: Callable[[], list[Any]]) -> "Shape":
+        # An answer asks all the shapes around it, so their depth must not exhaust the stack.
+        is_too_deep = self._depth >= _DEEPEST
+        return Shape(self._root, list if is_too_deep else find_schemas, self._depth + 1)
 
 
 def _branches(schemas: list[Any], root: Schema) -> Iterator[Schema]:
@@ -72,7 +130,16 @@ def _own_types(schema: Schema) -> list[str]:
             names.append("array")
     if schema.get("nullable") is True:  # This is OpenAPI's way to allow null.
         names.append("null")
-    return [name for name in names if isinstance(name, str)]
+    return [each for name in names if isinstance(name, str) for each in _json_types(name)]
+
+
+def _json_types(name: str) -> list[str]:
+    """Schemas often name Python's types, as in `int`, `List[str]` or `Optional[float]`."""
+    if name in _TYPE_NAMES.values():
+        return [name]
+    name = name[:_LONGEST_TYPE].lower().replace("optional[", "none|").replace("union[", "")
+    words = re.findall(r"\w+", re.sub(r"\[.*\]", "", name))
+    return [_ALIASES[word] for word in words if word in _ALIASES]
 
 
 def _as_list(value: object) -> list[Any]:

@@ -1,15 +1,12 @@
 """Turning a raw value into JSON of the type that it should have."""
 
 import re
-from collections.abc import Callable
 
-import msgspec
-
-from thinksplit.split.calls.json_text import CONSTANTS, NUMBER, StringWriter, scalar_start
-from thinksplit.split.calls.literals import Literals
-from thinksplit.split.calls.schema import Types
+from thinksplit.split.calls.framing import Framing
+from thinksplit.split.calls.json_text import CONSTANTS, NUMBER, StringWriter, is_json, scalar_start
+from thinksplit.split.calls.literals import translate_literal
+from thinksplit.split.calls.schema import Shape, Types
 from thinksplit.split.lexicon import SPACE
-from thinksplit.split.scanner import Reading, Scanner
 from thinksplit.split.sinks import Buffer, Sink
 
 ANY_JSON: Types = ("null", "boolean", "number", "object", "array", "quoted")
@@ -23,23 +20,28 @@ _LONGEST_GUESS = 64
 class Value(Sink):
     """Holds a value while it could have a type other than string, and streams it once it cannot."""
 
-    def __init__(self, out: Sink, spell: Callable[[str], str], types: Types, framed: bool):
-        """`framed`: a last newline is not part of the value."""
+    def __init__(self, out: Sink, framing: Framing, types: Types) -> None:
         self._out = out
-        self._spell = spell
+        self._framing = framing
         self._types = types
-        self._framed = framed
-        self._newline = ""
-        self._string = StringWriter(out, spell)
+        self.newline = ""
+        """A last newline waits, as it may be framing."""
+        self._string = StringWriter(out, framing.spell)
         self._held: Buffer | None = Buffer()
         self._held_length = 0
         if not types:
             self._become_string()
 
     def write(self, text: str) -> None:
-        if self._framed:
-            text = self._newline + text
-            text, self._newline = (text[:-1], "\n") if text.endswith("\n") else (text, "")
+        text = self.newline + text
+        text, self.newline = (text[:-1], "\n") if text.endswith("\n") else (text, "")
+        self._add(text)
+
+    def keep_newline(self) -> None:
+        text, self.newline = self.newline, ""
+        self._add(text)
+
+    def _add(self, text: str) -> None:
         if self._held is None:
             self._string.write(text)
         else:
@@ -48,10 +50,11 @@ class Value(Sink):
             self._held_length += len(text)
             if is_short and self._typed_start(self._held.text) is None:
                 self._become_string()
-        self.fast_path = None if self._held or self._newline else self._string.fast_path
+        self.fast_path = None if self._held or self.newline else self._string.fast_path
 
     def close(self) -> None:
-        if self._held and (json := self._typed(self._spell(self._held.text).strip(SPACE))):
+        text = self._framing.spell(self._held.text).strip(SPACE) if self._held else ""
+        if json := self._typed(text):
             self._out.write(json)
         else:
             self._become_string()
@@ -91,30 +94,8 @@ class Value(Sink):
             return text if is_integer or "number" in self._types else None
         if _CONTAINER_TYPES.get(text[:1]) not in self._types:
             return None
-        return text if _is_json(text) else _from_python(text)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
-        return False
-    return True
-
-
-def _from_python(text: str) -> str | None:
-    """The JSON for a container as Python prints it."""
-    scanner, json, results = Scanner(), Buffer(), list[str]()
-
-    def read() -> Reading[None]:
-        literals = Literals(str, strict=True)
-        if (yield from literals.translate(scanner, json, text[0], keyed=text[0] == "{")):
-            yield from scanner.space()
-            if scanner.is_over:
-                results.append(json.text)
-
-    if text[0] != '"':
-        scanner.start(read())
-        scanner.write(text[1:])
-        scanner.finish("stop")
-    return results[0] if results else None
+        if is_json(text) or text[0] == '"':
+            return text if is_json(text) else None
+        # It may be a container as Python prints it. A damaged one is as good a string as any.
+        json, repairs = translate_literal(text, self._framing, Shape.of({}), is_json=False)
+        return None if repairs else json

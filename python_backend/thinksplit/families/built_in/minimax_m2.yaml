@@ -13,3 +13,5 @@ calls:
     key_open: '<parameter name="'
     key_close: '">'
     value_close: "</parameter>"
+detect:
+  - template: ["]~b]", "<minimax:tool_call>", "<invoke name="]

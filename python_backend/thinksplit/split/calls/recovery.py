@@ -1,0 +1,176 @@
+"""Reading a call whose framing is damaged, by the names and keys of the offered tools.
+
+Every grammar reads the heads of its own well-formed calls, and comes here with anything else.
+"""
+
+from collections.abc import Iterable
+from enum import Enum
+from functools import cached_property
+
+from thinksplit.split.calls.call_sink import CallSink
+from thinksplit.split.calls.framing import WORD, Framing
+from thinksplit.split.calls.json_text import is_json
+from thinksplit.split.calls.keys import read_key
+from thinksplit.split.calls.literals import LiteralReader, translate_literal
+from thinksplit.split.calls.names import Names
+from thinksplit.split.calls.schema import Shape
+from thinksplit.split.calls.tags import TagReader, Tags
+from thinksplit.split.family import TagSyntax
+from thinksplit.split.lexicon import Lexicon
+from thinksplit.split.scanner import Reading, Scanner, terminals
+
+
+class Arguments(Enum):
+    """How a call's arguments start."""
+
+    NONE = ""
+    BRACE = "{"
+    PARENTHESIS = "("
+    TAGS = "<"
+    KEY_AND_COLON = ":"
+    KEY_AND_EQUALS = "="
+    """With these two, the bracket before the key is missing."""
+
+
+class Recovery:
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        framing: Framing,
+        own_tags: Iterable[TagSyntax] = (),
+        id_prefix: str = "",
+    ) -> None:
+        self.framing = framing
+        self._names = Names(framing, id_prefix)
+        self._own_tags = [Tags.of(syntax, lexicon, framing) for syntax in own_tags]
+        self._encode = lexicon.encode_marker
+
+    @cached_property
+    def _tags(self) -> list[Tags]:
+        """The syntax's own, and those that models of any family slip into."""
+        framing = self.framing
+        key_open, key_close, value_open, value_close = map(
+            self._encode, ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
+        )
+        return [
+            *self._own_tags,
+            Tags(framing, "<parameter=", ">", "</parameter>", is_framed=True),
+            Tags(framing, '<parameter name="', '">', "</parameter>"),
+            Tags(framing, key_open, key_close, value_close, value_open),
+        ]
+
+    def start_call(
+        self, scanner: Scanner, calls: CallSink, written: str, id: str = "", may_be_id: bool = True
+    ) -> Shape:
+        """Start a call under the offered name that was meant, and return its parameters' shape."""
+        name, shape = written, calls.shape(written)
+        if shape is None:
+            name = self._names.resolve(written, calls, may_be_id)
+            shape = calls.shape(name)
+        scanner.drop_capture()
+        calls.start(name, id)
+        if name != written:
+            calls.note_repair("name")
+        return shape or Shape.of({})
+
+    def read_call(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
+        """Whether an offered name and its arguments follow. If not, nothing is consumed."""
+        closers = self.framing.closers
+        with scanner.marked() as start:
+            before = yield from self.framing.skip(
+                scanner, lambda word: self._names.find_in(word[0], calls), closers
+            )
+            found = self._names.find_in((yield from scanner.look(WORD))[0], calls)
+            arguments = None
+            if found and not (yield from scanner.sees(closers)):
+                name, written = found
+                scanner.skip(written)
+                shape = calls.shape(name) or Shape.of({})
+                arguments = yield from self._find_arguments(scanner, calls, shape)
+            if arguments is None:
+                scanner.seek(start)
+                return False
+        self.start_call(scanner, calls, name)
+        calls.note_repair("head")
+        calls.end((yield from self.read_arguments(scanner, calls, shape, arguments, "{" in before)))
+        return True
+
+    def is_glued(self, written: str, calls: CallSink) -> bool:
+        """Whether a word is an offered name with a key after it, whose bracket is missing."""
+        found = self._names.find_in(written, calls)
+        return found is not None and found[1] != written and written.endswith(":")
+
+    def find_other_arguments(
+        self, scanner: Scanner, calls: CallSink, shape: Shape
+    ) -> Reading[Arguments | None]:
+        """For a call that has started, and does not go on as its grammar says."""
+        start = scanner.position
+        arguments = yield from self._find_arguments(scanner, calls, shape)
+        if arguments is not None and scanner.position > start:
+            calls.note_repair("head")
+        elif arguments not in (None, Arguments.NONE):
+            calls.note_repair("syntax")
+        return arguments
+
+    def _find_arguments(
+        self, scanner: Scanner, calls: CallSink, shape: Shape
+    ) -> Reading[Arguments | None]:
+        """Skip the framing after a name. Other text gives None, and then nothing is consumed."""
+        framing = self.framing
+        key_opens = [tags.key_open for tags in self._tags]
+        stops = terminals("{", "(", "}", *key_opens, *framing.bounds.strings)
+        with scanner.marked() as start:
+            skipped = yield from framing.skip(
+                scanner, lambda word: word[0].partition(":")[0] in shape.keys, stops
+            )
+            stop = yield from scanner.sees(stops)
+            if stop in ("{", "("):
+                return Arguments(stop)
+            if stop in key_opens:
+                return Arguments.TAGS
+            if stop or (scanner.is_over and not scanner.is_cut and skipped.strip()):
+                return Arguments.NONE
+            scanner.unread(skipped[len(skipped.rstrip("\"'")) :])  # They may be a key's quotes.
+            with scanner.looking_ahead():
+                key = yield from read_key(scanner, framing, shape.keys)
+            if key and key.has_colon and key.name in shape.keys:
+                return Arguments.KEY_AND_EQUALS if "=" in key.colon else Arguments.KEY_AND_COLON
+            scanner.seek(start)
+            tags = TagReader(scanner, calls, framing, self._tags, shape)
+            return Arguments.TAGS if (yield from tags.key_follows(is_opened=False)) else None
+
+    def read_arguments(
+        self,
+        scanner: Scanner,
+        calls: CallSink,
+        shape: Shape,
+        arguments: Arguments,
+        is_enveloped: bool = False,
+    ) -> Reading[bool]:
+        """Returns whether they were whole."""
+        match arguments:
+            case Arguments.NONE:
+                calls.write("{}")
+                return True
+            case Arguments.TAGS:
+                return (
+                    yield from TagReader(scanner, calls, self.framing, self._tags, shape).read()
+                )
+            case Arguments.BRACE | Arguments.PARENTHESIS:
+                scanner.skip(bracket := arguments.value)
+            case _:
+                bracket = "(" if arguments is Arguments.KEY_AND_EQUALS else "{"
+                calls.note_repair("bracket")
+        framing = self.framing
+        as_json = bracket == "{" and not framing.raw_quote
+        reader = LiteralReader(scanner, calls, calls.note_repair, framing, calls.offers, as_json)
+        return (yield from reader.read_arguments(bracket, shape, is_enveloped))
+
+    def rewrite_arguments(self, text: str, calls: CallSink, shape: Shape) -> None:
+        """Write arguments that had to be read whole first, repaired if they need and allow that."""
+        if not is_json(text := self.framing.spell(text)) and text.lstrip().startswith("{"):
+            json, repairs = translate_literal(text, self.framing, shape, is_json=True)
+            for repair in repairs if json else ():
+                calls.note_repair(repair)
+            text = json or text
+        calls.write(text)
