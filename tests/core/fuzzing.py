@@ -6,10 +6,14 @@
 import random
 import re
 from functools import cache
+from unittest.mock import patch
+
+import msgspec
 
 from tests.core.models import Outcome, model, random_groups, tool
 from tests.core.writing import write_turn
-from thinksplit import collect
+from thinksplit import CallStart, collect
+from thinksplit.split.scanner import Scanner
 from thinksplit.split.family import JsonSyntax
 
 SUBJECTS = [
@@ -18,6 +22,7 @@ SUBJECTS = [
     # On a vocabulary without their tokens, all markers are matched on text.
     *((name, "smollm2") for name in ("qwen3", "gpt_oss", "gemma4", "deepseek_v3_1", "mistral")),
     ("qwen3_5", "llama2"),
+    *((name, None) for name in ("kimi_k2", "minimax_m2")),
 ]
 TOOLS = [
     tool("save", text="string", count="integer", flag="boolean", items="array", meta="object"),
@@ -25,6 +30,7 @@ TOOLS = [
 ]
 _AWKWARD = [*"\"'\\{}[](),:=<>\n\t ", "\n\n", "é", "🦀", "漢字", "\\n", "</", "```", "null", "7"]
 _SCRAPS = [*_AWKWARD, "save", "ring", '"name"', '"arguments"', "to=", "analysis", "True", "\\u00"]
+_SCRAPS += ["`", "\n```\n", "\n~~~", "text", "count", ', "text": ', ", count=", "functions.", "</p"]
 _PHRASE = re.compile(r"q(\d+)a q\1b")
 
 
@@ -61,7 +67,8 @@ class Generation:
         return "".join(self.rng.choices(_AWKWARD, k=self.rng.randrange(4)))
 
     def _prose(self):
-        return self._phrase() + self._text() + " " + self._phrase()
+        """It leaves no code open, in which a call would be an example."""
+        return self._phrase() + self._text().replace("```", "`x`") + " " + self._phrase()
 
     def _call(self):
         values = {
@@ -137,14 +144,35 @@ def check(number: int) -> None:
     splitter = case.subject.splitter
     whole = Outcome.of(splitter.split(case.prompt, case.ids, case.ended, **case.options))
     assert _streamed(case) == whole, "the stream differs from the whole"
+    assert trace(case) == trace(case, is_fast=False), "the fast path changes the result"
     assert 0 <= whole.reasoning_tokens <= whole.output_tokens <= len(case.ids)
     texts = [whole.reasoning, whole.content, *(text for call in whole.calls for text in call)]
     returned = "\0".join(texts)
     returned.encode()  # No code of a control token has escaped.
     if case.is_well_formed:
-        assert whole.parts == case.parts
+        assert (whole.parts, whole.repairs) == (case.parts, ())
     else:
         _check_nothing_is_lost(case, whole, returned)
+
+
+def trace(case, is_fast=True):
+    """All that a caller sees after each token, and at the end."""
+    find = Scanner.find_fast_path if is_fast else lambda scanner: None
+    with patch.object(Scanner, "find_fast_path", find):
+        stream = case.subject.splitter.stream(case.prompt, **case.options)
+        seen = []
+        for id in case.ids:
+            events = _without_call_ids(stream.feed([id]))
+            counts = stream.output_tokens, stream.reasoning_tokens
+            seen.append((events, counts, stream.phase, stream.place, stream.stopped))
+        return [*seen, _without_call_ids(stream.finish(case.ended))]
+
+
+def _without_call_ids(events):
+    return [
+        msgspec.structs.replace(event, id="") if isinstance(event, CallStart) else event
+        for event in events
+    ]
 
 
 def _streamed(case):

@@ -23,12 +23,15 @@ class Outcome(NamedTuple):
     finish_reason: str
     output_tokens: int
     reasoning_tokens: int
+    repairs: tuple = ()
+    kept_as_text: tuple = ()
 
     @classmethod
     def of(cls, result):
         calls = [(call.name, call.arguments) for call in result.tool_calls]
         counts = result.output_tokens, result.reasoning_tokens
-        return cls(result.reasoning, result.content, calls, result.finish_reason, *counts)
+        notes = result.repairs, result.kept_as_text
+        return cls(result.reasoning, result.content, calls, result.finish_reason, *counts, *notes)
 
     @property
     def parts(self):

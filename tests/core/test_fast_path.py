@@ -1,33 +1,13 @@
 """The fast path changes nothing but the speed: each token has the same effect without it."""
 
-import msgspec
 import pytest
 
-from tests.core.fuzzing import SUBJECTS, Generation
-from thinksplit import CallStart
+from tests.core.fuzzing import SUBJECTS, Generation, trace
 from thinksplit.split.scanner import Scanner
 from thinksplit.split.sinks import FastPath
 
 GENERATIONS = 100
 """For each subject."""
-
-
-def trace(case):
-    """All that a caller sees after each token, and at the end."""
-    stream = case.subject.splitter.stream(case.prompt, **case.options)
-    seen = []
-    for id in case.ids:
-        events = without_call_ids(stream.feed([id]))
-        counts = stream.output_tokens, stream.reasoning_tokens
-        seen.append((events, counts, stream.phase, stream.place, stream.stopped))
-    return [*seen, without_call_ids(stream.finish(case.ended))]
-
-
-def without_call_ids(events):
-    return [
-        msgspec.structs.replace(event, id="") if isinstance(event, CallStart) else event
-        for event in events
-    ]
 
 
 def traces(first, *, fast):
@@ -41,9 +21,7 @@ def traces(first, *, fast):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Scanner, "write", counted_write)
-        if not fast:
-            patch.setattr(Scanner, "find_fast_path", lambda scanner: None)
-        return {number: trace(Generation(number)) for number in numbers}, len(writes)
+        return {number: trace(Generation(number), fast) for number in numbers}, len(writes)
 
 
 @pytest.mark.parametrize("first", range(len(SUBJECTS)), ids=[str(each) for each in SUBJECTS])

@@ -185,7 +185,7 @@ class HarmonyTurn(Turn):
             first or scanner.is_cut
         ):
             arguments = Arguments.NONE
-        elif is_function and first != "{":
+        elif is_function and first not in "{[":
             arguments = yield from recovery.find_other_arguments(scanner, calls, shape)
         if arguments is not None:
             calls.end((yield from recovery.read_arguments(scanner, calls, shape, arguments)))
@@ -197,7 +197,7 @@ class HarmonyTurn(Turn):
             calls.write(space * bool(first))
             while found := (yield from scanner.until(markers.any, calls)):
                 if found in markers.body_ends:
-                    scanner.step_back(found)
+                    scanner.unread(found)
                     break
             calls.end(True)
 
@@ -206,6 +206,6 @@ class HarmonyTurn(Turn):
         while found := (yield from self.scanner.until(self._markers.any, sink)):
             if found in self._markers.body_ends:
                 if found not in self._markers.ends:
-                    self.scanner.step_back(found)
+                    self.scanner.unread(found)
                 return True
         return False

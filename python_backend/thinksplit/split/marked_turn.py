@@ -62,7 +62,7 @@ class MarkedTurn(Turn):
             return False
         label = yield from self.scanner.accept(markers.label)
         if label.endswith(markers.close_text):
-            self.scanner.step_back(markers.close_text)
+            self.scanner.unread(markers.close_text)
         elif not label:
             self.scanner.ends_in(markers.label)
         return True
@@ -116,7 +116,7 @@ class MarkedTurn(Turn):
             count = progress.reasoning_tokens(progress.tokens)
             if not found:
                 return False, count
-            scanner.step_back(found)
+            scanner.unread(found)
             if (yield from self._is_quoted(found, code)):
                 scanner.skip(found)
                 code.write(scanner.generated(found))
@@ -173,7 +173,7 @@ class MarkedTurn(Turn):
 
     def _read_special(self, marker: str) -> Reading[None]:
         scanner = self.scanner
-        scanner.step_back(marker)
+        scanner.unread(marker)
         if (yield from self._is_quoted(marker, self._code)):
             scanner.skip(marker)
             self._text.write(scanner.generated(marker))
@@ -192,7 +192,7 @@ class MarkedTurn(Turn):
             self._text.write(scanner.generated(found))
             return ()
         if is_bare:
-            scanner.step_back(found)
+            scanner.unread(found)
         opener, start = "" if is_bare else found, scanner.position
         owed: tuple[str, ...] = ()
         if code := self._code.opener_at_marker():

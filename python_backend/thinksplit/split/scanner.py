@@ -228,10 +228,6 @@ class Scanner(Sink):
     def skip(self, seen: str) -> None:
         self._at += len(seen)
 
-    def step_back(self, found: str) -> None:
-        """Take back the terminal that was just consumed."""
-        self._at -= len(found)
-
     def unread(self, text: str) -> None:
         """Take back any text that was just consumed."""
         if len(text) <= self._at:

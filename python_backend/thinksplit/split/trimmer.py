@@ -91,7 +91,7 @@ class WhitespaceTrimmer(Sink):
     def make_way_for_call(self) -> None:
         """Whitespace next to calls is framing.
 
-        Between two texts that before the first call stays, or if there is none, that after the last.
+        Between two texts, that before the first call stays, or else that after the last.
         """
         if self._keeps_gap or not self.has_text:
             self._held.clear()

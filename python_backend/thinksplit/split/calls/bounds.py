@@ -106,8 +106,9 @@ class Bounds:
             if key.is_cut:
                 return has_comma or quote == framing.raw_quote
             if key.name in container.expected:
-                return has_comma or bool(key.quote) or not self._is_json
-            is_marked = (key.quote and key.is_sound) or quote == framing.raw_quote
+                return has_comma or bool(key.quote) or (key.is_sound and not self._is_json)
+            is_raw = quote == framing.raw_quote
+            is_marked = (key.quote and key.is_sound) or (is_raw and not container.shape.keys)
             return bool(has_comma and (key.has_colon or key.quote)) or bool(
                 is_marked and key.has_colon
             )

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 from thinksplit.split.calls.json_text import structure_or
-from thinksplit.split.lexicon import Lexicon, has_code
+from thinksplit.split.lexicon import CODES, Lexicon, has_code, up_to_first_code
 from thinksplit.split.scanner import Reading, Scanner, Terminals, lookahead, terminals
 
 WORD = lookahead(r"(?:[\w$@][\w$@.:/-]*)?")
 """A name, a key or a word of framing. It takes in the separators of namespaces and ids."""
 
-CLOSING_TAG = lookahead(r"(?:<(?:/[^\s<>]*(?: [a-z]*)?>?)?)?")
+CLOSING_TAG = lookahead(rf"(?:<(?:/(?:[{CODES}] ?|｜\w*(?:｜ ?)?)?[\w:-]*>?)?)?")
 
 # Models mix up their own syntax with all those that they have read.
 _COMMON_WORDS = "tool call function functions invoke name type json arguments args parameters"
 _COMMON_WORDS += " parameter arg key value string"
 _PUNCTUATION = frozenset(" \t\n\r\"'`<>/\\|｜▁=:,;.()[]{}")
-_CLOSING_PUNCTUATION = terminals(*"}])>\"'", "```")
+_CLOSING_PUNCTUATION = terminals(*"}])>\"'`")
 _LETTERS = re.compile("[a-z]+")
 _NO_STOPS = terminals()
 _MOST_STEPS = 100
@@ -46,7 +46,7 @@ class Framing:
         """Encloses strings that have no escapes."""
         self._text = "\0".join(markers)
         self._words = {*_COMMON_WORDS.split(), *_LETTERS.findall(self.spell(self._text).lower())}
-        self.quote_remnants = self.remnants(raw_quote, shortest=3)
+        self.quote_remnants = self.remnants(raw_quote)
         self.quotes = terminals("'", '"', "'''", '"""', *self.quote_remnants.strings)
         self._closer_remnants = self.remnants(*self.closers.strings)
 
@@ -58,7 +58,7 @@ class Framing:
 
     def has_word(self, word: str) -> bool:
         """Whether it is made of nothing but the words of markers, whole or shortened."""
-        parts = filter(None, re.split(r"[_.:/-]", word.lower()))
+        parts = filter(None, re.split(r"[_.:/｜ -]", word.lower()))
         return all(any(known.startswith(part) for known in self._words) for part in parts)
 
     def is_closing_tag(self, tag: str) -> bool:
@@ -66,10 +66,12 @@ class Framing:
         if not tag.startswith("</"):
             return False
         name = tag[2:].removesuffix(">").lower()
+        if has_code(name):
+            return up_to_first_code(tag) in self._text
         # A short name, such as that of `</p>`, resembles the start of too many words.
         if self.has_word(name) and (len(name) > _LONGEST_SHORT_NAME or not tag.endswith(">")):
             return True
-        return has_code(name) or bool(get_close_matches(name, self._words, 1, _LEAST_LIKENESS))
+        return bool(get_close_matches(name, self._words, 1, _LEAST_LIKENESS))
 
     def skip(
         self,
@@ -114,7 +116,7 @@ class Framing:
         # Without a closer after it, a fence may well end an example.
         if "`" in junk:
             return False
-        is_between_calls = junk.endswith(("}", ")")) and (yield from scanner.peek()) in (",", ";")
+        is_between_calls = junk.endswith(("}", ")")) and (yield from scanner.peek()) in (",", ";", "{")
         return bool((yield from scanner.sees(self.openers))) or scanner.is_over or is_between_calls
 
     def _accept_junk(self, scanner: Scanner, tags_only: bool) -> Reading[str]:

@@ -128,7 +128,7 @@ class JsonGrammar(ListGrammar):
             return ""
         end = yield from scanner.until(_NAME_END, inside := Buffer())
         if end != '"':
-            scanner.step_back(end)
+            scanner.unread(end)
             return ""
         return self._decode_string(f'"{inside.text}"')
 

@@ -58,7 +58,7 @@ def copy_container(
             if depth <= 0:
                 return True
         else:
-            scanner.step_back(found)
+            scanner.unread(found)
             return False
 
 

@@ -30,7 +30,7 @@ class Key(NamedTuple):
     is_sound: bool = True
     """Whether it has both its quotes or neither."""
     is_cut: bool = False
-    """Whether the text ends before its colon. Then `is_sound` says whether it has its last quote."""
+    """Whether the text ends before its colon. `is_sound` is then about its last quote."""
     source: str = ""
     """The key as it was written, if that is a JSON string."""
 

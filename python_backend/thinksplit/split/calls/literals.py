@@ -296,13 +296,25 @@ class LiteralReader:
             if not parent and (self._has_nested_object or self._has_guessed):
                 return (yield from self._close_arguments(container, gap))
             return self._close(container, gap)
-        if last and last.closer == closer and not last.holds_list and _is_flat(last, container):
+        if last and last.closer == closer and (yield from self._is_doubled(last, container)):
             scanner.skip(closer)
             self._note("bracket")
+            self._has_guessed = True
             return Outcome.WHOLE
         is_outer = closer == parent.closer if parent else (yield from self._is_last(closer))
         scanner.unread(gap)
         return self._supply_closer(container) if is_outer else Outcome.BROKEN
+
+    def _is_doubled(self, closed: Container, parent: Container) -> Reading[bool]:
+        """Whether a second closer can belong neither to a missing opener nor to an outer one."""
+        if not closed.is_keyed:
+            return parent.is_keyed and not (closed.holds_list or closed.shape.item.allows("array"))
+        if parent.is_keyed:
+            return True
+        with self._scanner.looking_ahead():
+            self._scanner.skip(closed.closer)
+            yield from self._scanner.take(GAP)
+            return (yield from self._scanner.peek()) in (parent.closer, "{")
 
     def _is_last(self, closer: str) -> Reading[bool]:
         with self._scanner.looking_ahead():
@@ -341,7 +353,9 @@ class LiteralReader:
         scanner = self._scanner
         goes_on = yield from self._more_arguments_follow(root)
         trailer = yield from scanner.look(_TRAILING_CLOSERS)
-        closers = "".join(trailer[0].split()).removesuffix("]")
+        closers = "".join(trailer[0].split())
+        if trailer["next"] != ",":
+            closers = closers.removesuffix("]")  # That of a list of calls.
         has_surplus = goes_on or len(closers) > self._is_enveloped
         if has_surplus and (self._has_guessed or not all(k in root.shape.keys for k in root.keys)):
             return Outcome.OPEN
@@ -376,17 +390,10 @@ def translate_literal(
 
     def read() -> Reading[None]:
         reader = LiteralReader(scanner, out, repairs.append, framing, lambda name: False, is_json)
-        if (yield from reader.read_value(shape)) and scanner.is_over:
+        if (yield from reader.read_value(shape)) and not (yield from scanner.peek()):
             results.append(out.text)
 
     scanner.start(read())
     scanner.write(text.strip(SPACE))
     scanner.finish("stop")
     return results[0] if results else None, repairs
-
-
-def _is_flat(closed: Container, parent: Container) -> bool:
-    """Whether a second closer after it cannot belong to a container whose opener is missing."""
-    if closed.is_keyed:
-        return not parent.is_keyed and not (parent.parent and parent.parent.closer == closed.closer)
-    return parent.is_keyed and not closed.shape.item.allows("array")

@@ -16,7 +16,7 @@ class NamedJsonGrammar(Grammar):
     def __init__(self, syntax: NamedJsonSyntax, lexicon: Lexicon) -> None:
         super().__init__(syntax, lexicon)
         prefix = re.escape(syntax.id_prefix)
-        self._id = re.compile(rf"{prefix}(.+):[0-9]+") if prefix else None
+        self._id = re.compile(rf"{prefix}(.+?)(?::[0-9]+)+") if prefix else None
         self._id_open = terminals(lexicon.encode_marker(syntax.id_open))
         name_close = lexicon.encode_marker(syntax.name_close)
         # A code fence may open without its language.
@@ -61,11 +61,16 @@ class NamedJsonGrammar(Grammar):
         arguments: Arguments | None = Arguments.BRACE
         if scanner.is_over:
             arguments = Arguments.NONE
+        elif (yield from self._is_list(scanner)):
+            return (yield from copy_container(scanner, calls, framing.structure))
         elif (yield from scanner.peek()) != "{":
             arguments = yield from self.recovery.find_other_arguments(scanner, calls, shape)
         if arguments is not None:
             return (yield from self.recovery.read_arguments(scanner, calls, shape, arguments))
-        if (yield from scanner.peek()) == "[":
-            return (yield from copy_container(scanner, calls, framing.structure))
-        scanner.step_back((yield from scanner.until(framing.bounds, calls)))
+        scanner.unread((yield from scanner.until(framing.bounds, calls)))
         return False
+
+    def _is_list(self, scanner: Scanner) -> Reading[bool]:
+        """Mistral's markers start with a bracket too."""
+        markers = terminals(*self._framing.bounds.strings, *self._name_close.strings)
+        return (yield from scanner.peek()) == "[" and not (yield from scanner.sees(markers))

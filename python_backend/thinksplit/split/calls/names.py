@@ -15,8 +15,7 @@ class Names:
     def __init__(self, framing: Framing, id_prefix: str = "") -> None:
         """With an `id_prefix` the model writes ids: that prefix, the name and a number."""
         self._framing = framing
-        prefix = re.escape(id_prefix.rstrip("._:"))
-        self._id_start = re.compile(rf"^{prefix}[._:-]*" if id_prefix else "(?!)")
+        self._id_starts = [id_prefix[:end] for end in range(_SHORTEST_GLUED_WORD, len(id_prefix))]
         self._id_end = re.compile(r"[._:-]*[0-9]+$|[._:-]+$" if id_prefix else "(?!)")
 
     def resolve(self, written: str, calls: CallSink, may_be_id: bool = True) -> str:
@@ -52,11 +51,10 @@ class Names:
     def _resolve_word(self, word: str, names: set[str], may_be_id: bool) -> str | None:
         spellings = [word]
         if may_be_id:
-            spellings += [self._id_start.sub("", word)]
+            spellings += [word.removeprefix(start).lstrip("._:-") for start in self._id_starts]
             spellings += [self._id_end.sub("", spelling) for spelling in spellings]
-        for spelling in filter(None, spellings):
-            if spelling in names:
-                return spelling
+        if exact := names.intersection(spellings):
+            return word if word in exact else _only(exact)
         return _only(
             name
             for name in names

@@ -118,7 +118,8 @@ class Recovery:
         """Skip the framing after a name. Other text gives None, and then nothing is consumed."""
         framing = self.framing
         key_opens = [tags.key_open for tags in self._tags]
-        stops = terminals("{", "(", "}", *key_opens, *framing.bounds.strings)
+        bounds = (text for text in framing.bounds.strings if text.strip("`"))  # A fence opens too.
+        stops = terminals("{", "(", "}", *key_opens, *bounds)
         with scanner.marked() as start:
             skipped = yield from framing.skip(
                 scanner, lambda word: word[0].partition(":")[0] in shape.keys, stops

@@ -51,6 +51,13 @@ class _End(NamedTuple):
     """How many stand before that."""
 
 
+class _NextQuote(NamedTuple):
+    position: int
+    exists: bool
+    """Also if the text is cut off before it."""
+    may_close: bool
+
+
 class StringReader:
     """Reads one string from after its opening quote, and writes it as JSON."""
 
@@ -77,7 +84,7 @@ class StringReader:
         self._inside = out if self._is_json else StringWriter(out, framing.spell)
         self._has_marker = False
         """Whether a call's marker is in the string. If so, it may have run on past its call."""
-        self._is_text_up_to = 0
+        self._next_quote = _NextQuote(0, False, False)
 
     def read(self) -> Reading[Outcome]:
         scanner, quote = self._scanner, self._quote
@@ -89,7 +96,7 @@ class StringReader:
             if found == quote:
                 return (yield from self._end_at_quote())
             if found in (*_JSON_COMMAS, ","):
-                scanner.step_back(found)
+                scanner.unread(found)
                 if (yield from self._lacks_last_quote()):
                     return self._close(repair="quote")
                 scanner.skip(",")
@@ -97,10 +104,7 @@ class StringReader:
             elif found == "=" + quote:
                 self._inside.write("=")
                 return (yield from self._end_at_quote(before="="))
-            elif (
-                self._is_remnant(found)
-                and (yield from self._bounds.must_end(self._container)).value
-            ):
+            elif self._is_raw and (yield from self._is_shortened_quote(found)):
                 return self._close(repair="quote")
             else:
                 yield from self._copy(found)
@@ -115,8 +119,11 @@ class StringReader:
             return _json_terminals(bounds, joins_items)
         return terminals(self._quote, "=" + self._quote, ",", "\\", *bounds)
 
-    def _is_remnant(self, found: str) -> bool:
-        return self._is_raw and found in self._framing.quote_remnants.strings
+    def _is_shortened_quote(self, found: str) -> Reading[bool]:
+        if found not in self._framing.quote_remnants.strings:
+            return False
+        is_bound = (yield from self._bounds.must_end(self._container)) is not Bound.NONE
+        return is_bound and not (yield from self._next_quote_may_close(or_else=False))
 
     def _copy(self, found: str) -> Reading[None]:
         """Write a terminal that is part of the string."""
@@ -143,7 +150,7 @@ class StringReader:
         if (yield from self._bounds.may_end(self._container, quote)):
             return self._close()
         if (yield from self._may_hold_quotes()):
-            scanner.step_back(quote)
+            scanner.unread(quote)
             with scanner.marked() as start:
                 end = yield from self._find_end(is_first)
                 text = scanner.text_since(start)[: end.position - start]
@@ -198,7 +205,7 @@ class StringReader:
         scanner, wanted = self._scanner, self._terminals()
         self._note("quote")
         while found := (yield from scanner.until(wanted, self._inside)):
-            scanner.step_back(found)
+            scanner.unread(found)
             if scanner.position >= end.position:
                 break
             # A terminal such as `, "` may reach into the closing quote.
@@ -212,26 +219,32 @@ class StringReader:
 
     def _lacks_last_quote(self) -> Reading[bool]:
         """Whether the comma that comes next already leads to the next item."""
-        scanner, quote, container = self._scanner, self._quote, self._container
-        if scanner.position < self._is_text_up_to or self._has_marker:
+        scanner = self._scanner
+        if self._has_marker:
             return False
         with scanner.looking_ahead():
             if not (yield from self._next_item_follows()):
                 return False
+        if (yield from self._next_quote_may_close(or_else=True)):
+            return False
+        # If the quotes from here on pair up, they are more likely part of the text.
         with scanner.looking_ahead():
-            first = yield from self._find_end(most_quotes=0)
-            self._is_text_up_to = first.position
-            scanner.seek(first.position)
-            if not (yield from scanner.accept(terminals(quote))):
-                return False
-            if (yield from self._bounds.may_end(container, quote)):
-                return False
-            # If the quotes from here on pair up, they are more likely part of the text.
-            scanner.seek(first.position)
             end = yield from self._find_end(most_quotes=_MOST_QUOTES_AFTER_COMMA)
             if end.is_found:
                 return self._is_raw or end.quotes % 2 == 1
             return not scanner.is_cut
+
+    def _next_quote_may_close(self, or_else: bool) -> Reading[bool]:
+        """If so, the string is well-formed. `or_else` is the answer if the call has no more quotes."""
+        scanner = self._scanner
+        if scanner.position >= self._next_quote.position:  # Else it has been looked at already.
+            with scanner.looking_ahead():
+                position = (yield from self._find_end(most_quotes=0)).position
+                scanner.seek(position)
+                is_found = bool((yield from scanner.accept(terminals(self._quote))))
+                may_close = is_found and (yield from self._bounds.may_end(self._container, self._quote))
+                self._next_quote = _NextQuote(position, is_found or scanner.is_cut, may_close or not is_found)
+        return self._next_quote.may_close if self._next_quote.exists else or_else
 
     def _next_item_follows(self) -> Reading[bool]:
         scanner, container = self._scanner, self._container

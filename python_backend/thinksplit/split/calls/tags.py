@@ -201,7 +201,7 @@ class TagReader:
         fits = [
             key
             for key in self._expected
-            if text.endswith(key) and text[: -len(key)].isalpha()
+            if text.endswith(key) and text[: -len(key)][-1:].isalpha()
             if self._framing.has_word(text[: -len(key)])
         ]
         return (fits[0], text) if len(fits) == 1 else None
@@ -235,7 +235,7 @@ class TagReader:
             types = tuple(self._shape.member(key.name).types - {"string"})
         value, has_closer = Value(self._calls, self._framing, types), False
         while found := (yield from scanner.until(tags.value_ends, value)):
-            scanner.step_back(found)
+            scanner.unread(found)
             if found == tags.key_open:
                 ends = (has_code(found) or value.newline) and (yield from self.key_follows())
                 # With a closer in it too, the value could end at either.

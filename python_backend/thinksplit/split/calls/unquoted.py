@@ -90,7 +90,7 @@ def _find_end(
             if found == "'":  # It may be an apostrophe.
                 continue
             break
-        scanner.step_back(found)
+        scanner.unread(found)
         bound = yield from bounds.must_end(container)
         if bound is not Bound.NONE and first_end is None:
             first_end = scanner.position
