@@ -91,7 +91,6 @@ class HarmonyTurn(Turn):
                 word = yield from scanner.accept(markers.words_after[found])
                 header.channel = word if found == markers.channel else header.channel
             elif found == _RECIPIENT:
-                yield from scanner.space()
                 header.recipient = (yield from scanner.take(_WORD)).removeprefix(_RECIPIENT)
                 if header.recipient == _ROLE:
                     header.recipient = ""

@@ -157,7 +157,8 @@ class JsonGrammar(ListGrammar):
         if (yield from scanner.peek()) != "{":
             with scanner.marked() as start:
                 is_whole, value = yield from self._read_value(scanner)
-                if is_whole and not (yield from scanner.sees(terminals(":"))) and is_json(value):
+                is_key = yield from scanner.sees(terminals(":"))
+                if is_whole and not is_key and is_json(self._framing.spell(value)):
                     self.recovery.rewrite_arguments(self._as_arguments(value), calls, shape)
                     return True
                 end = scanner.position
