@@ -118,7 +118,9 @@ def main() -> int:
         server = CappedServer(replay)
         print(f"{'':32}{'usual':24}{'ten times':24}beyond a limit")
         for name, (request, size, oversize) in SHAPES.items():
-            server.cost(request(size))  # Whatever is built on first use.
+            # This builds whatever is built on first use. Its size differs from those that are
+            # measured, since a schema that was checked once is not checked again.
+            server.cost(request(size - 1))
             usual, large, over = (server.cost(request(n)) for n in (size, 10 * size, oversize))
             print(f"{f'{size:,} {name}':32}{usual!s:24}{large!s:24}{over}", flush=True)
             if not (
