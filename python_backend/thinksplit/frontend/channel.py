@@ -155,7 +155,8 @@ class Channel:
     async def _send_batches(self) -> None:
         """Submissions that come while a batch is on its way share the next one."""
         while self._unsent:
-            batch, size = [], 0
+            batch: list[Submission] = []
+            size = 0
             while self._unsent and len(batch) < _MAX_BATCH and size < _MAX_BATCH_SIZE:
                 batch.append(self._unsent.popleft())
                 size += batch[-1].size
