@@ -20,6 +20,9 @@ Span = tuple[int, int]
 
 _TAG = re.compile(r"[<\[]\S*[^\W\d]\S*[>\]]")
 _PROTOCOL_NAME = re.compile(r"[|｜].*\w|\w.*[|｜]|^[<\[].*(think|tool|arg_|dsml)", re.IGNORECASE)
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_ESCAPE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
+_NEVER_IN_UTF8 = b"\xff"
 
 
 class PromptEncoder:
@@ -136,6 +139,15 @@ def require_unicode(text: str) -> None:
     except UnicodeEncodeError as error:
         code = ord(text[error.start])
         raise RequestError(f"the prompt holds a lone surrogate, U+{code:04X}") from None
+
+
+def without_lone_escapes(json_text: bytes) -> bytes:
+    """JSON with U+FFFD for each half of a surrogate pair, as is left where a client cut a text."""
+    if _NEVER_IN_UTF8 in json_text:
+        return json_text
+    # With the escaped backslashes set aside, each backslash that is left begins an escape.
+    mended = _LONE_ESCAPE.sub(rb"\\ufffd", json_text.replace(rb"\\", _NEVER_IN_UTF8))
+    return mended.replace(_NEVER_IN_UTF8, rb"\\")
 
 
 def _encode(tokenizer: Tokenizer, text: str) -> list[int]:

@@ -66,7 +66,6 @@ def test_a_template_with_its_own_developer_role_gets_it():
     [
         {"reasoning_content": "Hmm."},
         {"content": "<think>\nHmm.\n</think>\n\n"},
-        {"content": "Hmm.\n</think>"},
         {"content": "<think>\nHmm."},
     ],
 )
@@ -132,9 +131,9 @@ def test_gpt_oss_gets_one_call_a_message_and_each_result_under_its_name():
         text,
         "analysis<|message|>Hmm.\nWait.<|end|>",
         "to=functions.first<|channel|>",
-        '<|start|>functions.first to=assistant<|channel|>commentary<|message|>"1"',
+        "<|start|>functions.first to=assistant<|channel|>commentary<|message|>1<|end|>",
         "to=functions.second<|channel|>",
-        '<|start|>functions.second to=assistant<|channel|>commentary<|message|>"2"',
+        "<|start|>functions.second to=assistant<|channel|>commentary<|message|>2<|end|>",
     )
 
 
@@ -198,18 +197,11 @@ def test_deepseek_is_shown_the_syntax_of_a_call():
     assert in_order(text, "Be brief.", "### look_up", example, "<｜tool▁calls▁end｜><｜User｜>")
 
 
-@pytest.mark.parametrize(
-    ("name", "messages", "tools", "complaint"),
-    [
-        ("smollm2", [QUESTION], TOOLS, "cannot show tools"),
-        ("smollm2", one_round(), None, "cannot show tool_calls"),
-        ("phi4", [QUESTION, result("a", "1")], None, "cannot show tool messages"),
-        ("llava_next", [QUESTION], None, "cannot show user messages"),
-    ],
-)
-def test_what_a_template_would_drop_is_refused(name, messages, tools, complaint):
-    with pytest.raises(RequestError, match=complaint):
-        chat(name).render(messages, tools=tools)
+def test_what_a_template_would_drop_is_refused():
+    with pytest.raises(RequestError, match="cannot show tools"):
+        chat("smollm2").render([QUESTION], tools=TOOLS)
+    with pytest.raises(RequestError, match="cannot show user messages"):
+        ChatTemplate(ChatFormat("{{ messages | length }}")).render([QUESTION])
 
 
 def test_the_request_is_left_unchanged():

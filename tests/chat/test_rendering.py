@@ -27,6 +27,7 @@ CONVERSATION = [
 UNUSUAL = ("idefics", "llava", "smolvlm")
 TEMPLATES = [name for name in assets.template_names() if not name.startswith(UNUSUAL)]
 WITHOUT_SYSTEM_ROLE = ("gemma", "mistral_v3")
+ENCODE_RESULTS = ("gptoss", "llama3_1")
 WITH_TOOLS = [
     *("smollm3", "qwen3", "qwen3_6", "qwen3_coder", "gemma4_v10", "gptoss", "lfm2_2_5_v4"),
     *("llama3_1", "deepseekv4_1_flash", "glm4_7", "mistral_medium_3_5", "nemotron_3_nano"),
@@ -73,6 +74,9 @@ def test_a_call_renders_as_in_transformers_given_parsed_arguments(name, by_trans
     function = parsed[-2]["tool_calls"][0]["function"]
     function["arguments"] = json.loads(function["arguments"])
     expected = by_transformers(name, parsed, tools=TOOLS, add_generation_prompt=True)
+    if name in ENCODE_RESULTS:
+        before, _, after = expected.rpartition(json.dumps(AWKWARD, ensure_ascii=False))
+        expected = before + AWKWARD + after
     assert protected(name).render(messages, tools=TOOLS).text == expected
 
 
@@ -142,15 +146,13 @@ def test_a_model_with_no_template_refuses_requests():
 
 
 def test_a_refusal_by_the_template_is_passed_on():
-    with pytest.raises(RequestError, match="No user query found"):
-        chat("qwen3_6").render([say("system", "Alone")])
+    with pytest.raises(RequestError, match="Invalid reasoning effort"):
+        chat("deepseekv4_1_flash").render(QUESTION, template_kwargs={"reasoning_effort": 101})
 
 
 def test_data_that_trips_the_template_is_the_requests_fault():
-    schema = {"properties": {"n": {"type": "integer", "enum": [1, 2], "default": 1}}}
-    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
     with pytest.raises(RequestError, match=r"failed, line \d+: can only concatenate"):
-        chat("gptoss").render(QUESTION, tools=tools)
+        chat("llama3_1").render(QUESTION, template_kwargs={"date_string": 1})
 
 
 def test_endless_nesting_is_refused():
@@ -161,9 +163,8 @@ def test_endless_nesting_is_refused():
         chat("qwen3").render(QUESTION, template_kwargs={"extra": nested})
 
 
-def test_a_lone_surrogate_is_refused():
-    with pytest.raises(RequestError, match=r"U\+D83D"):
-        chat("qwen3").render([say("user", "\ud83d")])
+def test_a_lone_surrogate_is_replaced():
+    assert "a\ufffdb" in chat("qwen3").render([say("user", "a\ud83db")]).text
 
 
 @pytest.mark.parametrize(

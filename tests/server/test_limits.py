@@ -77,7 +77,7 @@ def test_a_bad_field_is_named(server, stream, fields, named):
         (b"", 400, "JSON"),
         (b"[]", 400, "JSON object"),
         (b'{"model": "\xff"}', 400, "JSON"),
-        (json.dumps(body("\ud800")).encode(), 400, "JSON"),
+        (json.dumps(body("\ud800")).encode()[:-1], 400, "JSON"),
         (b'{"x": ' + b"[" * 100_000, 400, "nested"),
         (b'{"model": "hybrid", "x": [' + b"[]," * 2_000_000 + b"0]}", 400, "commas and brackets"),
         (json.dumps(body("<" * 1_000_001)).encode(), 400, "commas and brackets"),

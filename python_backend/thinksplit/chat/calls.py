@@ -11,6 +11,7 @@ import msgspec
 from thinksplit.chat.sandbox import Message
 from thinksplit.chat.tool_text import Call
 from thinksplit.chat.traits import CallShape
+from thinksplit.encoding import without_lone_escapes
 
 
 def shaped_arguments(text: str | None, shape: CallShape | None) -> str | dict[str, Any]:
@@ -19,7 +20,7 @@ def shaped_arguments(text: str | None, shape: CallShape | None) -> str | dict[st
     if shape and not shape.takes_mapping:
         return text
     try:
-        return msgspec.json.decode(text, type=dict)
+        return msgspec.json.decode(without_lone_escapes(text.encode(errors="replace")), type=dict)
     except (ValueError, RecursionError):
         return text if shape and shape.takes_string else {"arguments": text}
 
@@ -29,6 +30,13 @@ def mistral_id(call_id: str) -> str:
     if re.fullmatch("[A-Za-z0-9]{9}", call_id):
         return call_id
     return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:9]
+
+
+def with_distinct_ids(calls: Sequence[Call]) -> Sequence[Call]:
+    """Templates that look a result's call up by its id would confuse calls that share one."""
+    if len({call.get("id") for call in calls}) == len(calls):
+        return calls
+    return [call | {"id": f"{call.get('id') or 'call'}_{n}"} for n, call in enumerate(calls)]
 
 
 def match_results(

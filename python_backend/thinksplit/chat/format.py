@@ -13,3 +13,5 @@ class ChatFormat(msgspec.Struct, frozen=True):
     """What opens and closes reasoning in the model's own text."""
     call_ids: str = "openai"
     """`openai` keeps the ids of calls. `mistral` rewrites them to nine letters and digits."""
+    bans_calls: bool = False
+    """Whether the engine keeps the model from calling under `tool_choice: "none"`."""

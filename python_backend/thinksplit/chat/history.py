@@ -1,90 +1,134 @@
 """OpenAI's messages, rewritten into the shape that one template expects."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from thinksplit.chat.calls import match_results, mistral_id, shaped_arguments
+from thinksplit.chat.calls import match_results, mistral_id, shaped_arguments, with_distinct_ids
 from thinksplit.chat.format import ChatFormat
-from thinksplit.chat.sandbox import Message
-from thinksplit.chat.tool_text import Call
+from thinksplit.chat.inline import THINK_TAGS, Parts, leading_block, rest_of_block
+from thinksplit.chat.order import INSTRUCTING_ROLES, RoleOrder
+from thinksplit.chat.protection import Protection
+from thinksplit.chat.sandbox import Message, Verbatim
+from thinksplit.chat.tool_text import Call, plain_calls, plain_result
 from thinksplit.chat.traits import TemplateTraits
-from thinksplit.errors import RequestError
-
-_INSTRUCTING_ROLES = ("system", "developer")
-_THINK_TAGS = ("<think>", "</think>")
+from thinksplit.chat.turns import Turn, turns_of
 
 
 class History:
-    """`seal` protects the request's strings. The markup that is added here stays unsealed."""
+    """The request's strings are sealed. The markup that is added here stays unsealed."""
 
     def __init__(
-        self, format: ChatFormat, traits: TemplateTraits, seal: Callable[[Any], Any]
+        self, format: ChatFormat, traits: TemplateTraits, order: RoleOrder, protection: Protection
     ) -> None:
         self._traits = traits
-        self._seal = seal
+        self._order = order
+        self._seal = protection.seal
+        self._hide = protection.hide
         self._markers = format.history_markers
-        self._call_id = mistral_id if format.call_ids == "mistral" else seal
+        self._call_id = mistral_id if format.call_ids == "mistral" else protection.seal
 
-    def rewrite(self, messages: Sequence[Message]) -> list[Message]:
-        last_question = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=-1)
+    def rewrite(self, messages: Sequence[Message], *, is_prefilled: bool = False) -> list[Message]:
+        """With `is_prefilled`, the caller adds the start of an answer."""
+        turns = turns_of(messages)
+        roles = list(self._roles(turns))
+        last = {role: n for n, role in enumerate(roles) if not turns[n].calls}
+        if is_prefilled:
+            last["assistant"] = len(turns)
         rewritten = []
-        for position, message, results in _with_results(messages):
-            if message["role"] == "assistant":
-                rewritten += self._assistant(message, results, position > last_question)
+        for position, (turn, role) in enumerate(zip(turns, roles, strict=True)):
+            if role == "assistant":
+                later_roles = {each for each, n in last.items() if n > position}
+                rewritten += self._assistant(turn, later_roles)
             else:
-                rewritten.append(self._plain(message))
-        return rewritten if self._traits.keeps_later_system else _one_system_message(rewritten)
+                rewritten.append(self._plain(turn.message, role))
+        return rewritten
 
-    def reasoning_and_text(self, message: Message) -> tuple[str | None, str | None]:
+    def reasoning_and_text(
+        self, message: Message, *, is_prefill: bool = False
+    ) -> tuple[str | None, str | None]:
         """An assistant message's two parts. The text is `None` if the reasoning never closed."""
         reasoning, content = message.get("reasoning_content") or None, message.get("content") or ""
         if not (self._markers or self._traits.reasoning_field):
             return reasoning, content  # For a model that does not reason, tags are just text.
-        for opener, closer in (self._markers or _THINK_TAGS, _THINK_TAGS):
-            before, closed, after = content.partition(closer.strip())
-            is_opened = before.lstrip().startswith(opener.strip())
-            # Raw output has no opener where the prompt wrote it.
-            if is_opened or (closed and not reasoning and opener.strip() not in before):
-                inline = before.partition(opener.strip())[2] if is_opened else before
-                if not closed:
-                    return reasoning or inline.lstrip("\n"), None
-                return reasoning or inline.strip("\n"), after.lstrip("\n")
-        return reasoning, content if content or not reasoning else None
+        if not (parts := self._inline(content, bool(reasoning), is_prefill)):
+            return reasoning, content if content or not reasoning else None
+        inline, text = parts
+        if reasoning and inline.strip() not in reasoning:
+            return f"{reasoning}\n{inline}", text
+        return reasoning or inline, text
 
-    def _plain(self, message: Message, tool_name: str | None = None) -> Message:
-        role = message["role"]
-        if role == "developer" and not self._traits.knows_developer:
-            role = "system"
-        if role in self._traits.lost_roles:
-            raise RequestError(f"messages: this model's chat template cannot show {role} messages")
-        plain = {"role": role, "content": self._seal(message.get("content") or "")}
-        if name := tool_name or message.get("name"):
+    def _inline(self, content: str, has_reasoning: bool, is_prefill: bool) -> Parts | None:
+        own = self._markers or THINK_TAGS
+        for markers in (own, THINK_TAGS):
+            if parts := leading_block(content, markers, is_prefill=is_prefill):
+                return parts
+        if has_reasoning or not (is_prefill or self._traits.opens_reasoning):
+            return None
+        return rest_of_block(content, own, is_prefill=is_prefill)
+
+    def _roles(self, turns: list[Turn]) -> Iterator[str]:
+        """A message that the template cannot show in its place becomes the user's."""
+        order, has_begun = self._order, False
+        for turn in turns:
+            role = turn.message["role"]
+            if role in INSTRUCTING_ROLES:
+                is_shown = order.shows_late_system if has_begun else order.shows_system
+                role = role if self._traits.knows_developer else "system"
+            else:
+                is_shown = role != "tool" or (has_begun and order.shows_stray_results)
+                has_begun = True
+            yield role if is_shown else "user"
+
+    def _plain(self, message: Message, role: str) -> Message:
+        name, content = message.get("name"), message.get("content") or ""
+        if message["role"] == "tool" and role != "tool":
+            return {"role": role, "content": self._seal(plain_result(name, content))}
+        plain = {"role": role, "content": self._seal(content)}
+        if role == "tool":
+            name = name or "tool"  # Some templates fail on a result that they cannot name.
+            if self._traits.encodes_results:
+                plain["content"] = Verbatim(plain["content"])
+        if name:
             plain["name"] = self._seal(name)
-        if call_id := message.get("tool_call_id"):
+        if role == "tool" and (call_id := message.get("tool_call_id")):
             plain["tool_call_id"] = self._call_id(call_id)
         return plain
 
-    def _assistant(
-        self, message: Message, results: list[Message], is_current_turn: bool
-    ) -> list[Message]:
+    def _assistant(self, turn: Turn, later_roles: set[str]) -> list[Message]:
+        said = self._said(turn.message, is_current_turn="user" not in later_roles)
+        if not turn.calls:
+            return [said]
+        matched, strays = match_results(turn.calls, turn.results)
+        calls = with_distinct_ids(turn.calls)
+        # Results are told apart by their order, so one that is missing before another is empty.
+        answered = max((n + 1 for n, result in enumerate(matched) if result), default=0)
+        results = [self._result(calls[n], matched[n]) for n in range(answered)]
+        stray_role = "tool" if self._order.shows_stray_results else "user"
+        return [
+            *self._calling(said, list(map(self._call, calls)), results, later_roles),
+            *(self._plain(stray, stray_role) for stray in strays),
+        ]
+
+    def _said(self, message: Message, is_current_turn: bool) -> Message:
         reasoning, text = self.reasoning_and_text(message)
-        said = self._plain(message | {"content": text})
+        said = self._plain(message | {"content": text}, "assistant")
+        # Many templates drop whatever stands before a close marker.
+        markers = {marker.strip() for marker in (*(self._markers or ()), *THINK_TAGS)}
+        said["content"] = self._hide(said["content"], markers)
+        reasoning = self._hide(self._seal(reasoning or ""), markers)
         if reasoning and (field := self._traits.reasoning_field):
-            said[field] = self._seal(reasoning)
+            said[field] = reasoning
         elif (
             reasoning and is_current_turn and self._markers and self._traits.keeps_inline_reasoning
         ):
             opener, closer = self._markers
-            said["content"] = f"{opener}\n{self._seal(reasoning)}\n{closer}\n{said['content']}"
+            said["content"] = f"{opener}\n{reasoning}\n{closer}\n{said['content']}"
+        return said
 
-        calls = message.get("tool_calls") or []
-        matched, unmatched = match_results(calls, results)
-        answers = [
-            [self._plain(result, call["function"]["name"])] if result else []
-            for call, result in zip(calls, matched, strict=True)
-        ]
-        rounds = self._calling(said, list(map(self._call, calls)), answers) if calls else [said]
-        return [*rounds, *map(self._plain, unmatched)]
+    def _result(self, call: Call, result: Message | None) -> Message:
+        of_call = {"role": "tool", "name": call["function"]["name"], "tool_call_id": call.get("id")}
+        return self._plain(
+            (result or {}) | of_call, "tool" if self._order.shows_results else "user"
+        )
 
     def _call(self, call: Call) -> Call:
         function = call["function"]
@@ -96,55 +140,34 @@ class History:
         }
 
     def _calling(
-        self, said: Message, calls: list[Call], answers: list[list[Message]]
+        self, said: Message, calls: list[Call], results: list[Message], later_roles: set[str]
     ) -> Iterator[Message]:
         """One assistant message with calls, and their results, in as many messages as it takes."""
         shape = self._traits.calls
         if shape is None:
             yield self._with_written_calls(said, calls)
-            yield from (result for answer in answers for result in answer)
+            yield from results
             return
 
         silent: Message = {"role": "assistant", "content": shape.no_text}
         field = self._traits.reasoning_field
         if not said["content"].strip():
             said = said | silent
-        elif shape.text_place == "apart":
-            yield said
-            said = silent
-        elif shape.text_place == "reasoning" and field:
+        elif (
+            shape.text_place == "reasoning" and field and not later_roles & shape.reasoning_ends_at
+        ):
             joined = "\n".join(filter(None, (said.get(field), said["content"])))
             said = said | silent | {field: joined}
+        elif shape.text_place != "beside":
+            yield said
+            said = silent
 
         step = len(calls) if shape.keeps_several else 1
         for start in range(0, len(calls), step):
             yield (silent if start else said) | {"tool_calls": calls[start : start + step]}
-            yield from (result for answer in answers[start : start + step] for result in answer)
+            yield from results[start : start + step]
 
     def _with_written_calls(self, said: Message, calls: list[Call]) -> Message:
-        if not self._traits.write_calls:
-            raise RequestError("messages: this model's chat template cannot show tool_calls")
         text = said["content"]
         gap = "\n" if text and not text.endswith("\n") else ""
-        return said | {"content": text + gap + self._traits.write_calls(calls)}
-
-
-def _with_results(messages: Sequence[Message]) -> list[tuple[int, Message, list[Message]]]:
-    """Each message with its position, and an assistant's with the tool messages that follow."""
-    groups: list[tuple[int, Message, list[Message]]] = []
-    for position, message in enumerate(messages):
-        if message["role"] == "tool" and groups and groups[-1][1]["role"] == "assistant":
-            groups[-1][2].append(message)
-        else:
-            groups.append((position, message, []))
-    return groups
-
-
-def _one_system_message(messages: list[Message]) -> list[Message]:
-    """For templates that refuse or drop instructions anywhere but at the start."""
-    instructions = [message for message in messages if message["role"] in _INSTRUCTING_ROLES]
-    if not instructions:
-        return messages
-    joined = "\n\n".join(message["content"] for message in instructions)
-    others = (message for message in messages if message["role"] not in _INSTRUCTING_ROLES)
-    return [instructions[0] | {"content": joined}, *others]
+        return said | {"content": text + gap + (self._traits.write_calls or plain_calls)(calls)}

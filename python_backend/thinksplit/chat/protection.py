@@ -14,7 +14,7 @@ which only came into being as the template joined two strings or deleted part of
 import re
 import secrets
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -52,6 +52,16 @@ class Protection:
         if isinstance(value, list | tuple):
             return [self.seal(item) for item in value]
         return value
+
+    def hide(self, text: str, markers: Iterable[str]) -> str:
+        """Keeps a template from cutting the text at a marker, be that a control token or not."""
+        for marker in markers:
+            text = text.replace(marker, self._break(marker))
+        return text
+
+    def disguise(self, word: str) -> str:
+        """A word that equals none that a template knows, and still sorts and prints as before."""
+        return word + self._seal if word else word
 
     def unseal(self, rendered: str) -> Prompt:
         pieces = rendered.split(self._seal)

@@ -20,6 +20,10 @@ class TemplateFailure(RequestError):
     """The template tripped over its input, as opposed to refusing it in words."""
 
 
+class Verbatim(str):
+    """Text that `tojson` passes on as it is."""
+
+
 class SandboxedTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         try:
@@ -38,8 +42,14 @@ class SandboxedTemplate:
         self.source = source
         self._defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
         self._special_tokens = special_tokens
+        self._takes_parts = False
+        question = {"role": "user", "content": "Zquery"}
+        if "Zquery" not in self.probe([question]):
+            self._takes_parts = "Zquery" in self.probe([_in_parts(question)])
 
     def render(self, messages: list[Message], variables: Mapping[str, Any]) -> str:
+        if self._takes_parts:  # The templates of some vision models read no plain string.
+            messages = list(map(_in_parts, messages))
         context = {**self._special_tokens, **self._defaults, **variables, "messages": messages}
         try:
             return self._template.render(context)
@@ -70,6 +80,10 @@ class _GenerationBlocks(Extension):
         return nodes.Scope(body, lineno=line)
 
 
+def _in_parts(message: Message) -> Message:
+    return message | {"content": [{"type": "text", "text": message["content"] or ""}]}
+
+
 def _raise_exception(message: object) -> NoReturn:
     raise RequestError(f"the chat template refused the request: {message}")
 
@@ -82,6 +96,8 @@ def _tojson(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys."""
+    if isinstance(value, Verbatim):
+        return value
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

@@ -1,5 +1,6 @@
 """A request's messages, tools and switches, rendered into a prompt."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,10 +9,10 @@ from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.history import History
 from thinksplit.chat.protection import Prompt, Protection
 from thinksplit.chat.sandbox import TEMPLATE_FUNCTIONS, Message, SandboxedTemplate, TemplateFailure
+from thinksplit.chat.schemas import SchemaFitter
 from thinksplit.chat.thinking import Thinking, ThinkingSwitches, Variables
 from thinksplit.chat.tool_text import Tool, describe_tools
 from thinksplit.chat.traits import TOOL_VARIABLES, TemplateTraits
-from thinksplit.encoding import require_unicode
 from thinksplit.errors import RequestError, SetupError
 
 _RESERVED = {
@@ -20,6 +21,7 @@ _RESERVED = {
     *TOOL_VARIABLES,
     *TEMPLATE_FUNCTIONS,
 }
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _CUT_HERE = "CONTINUE_FINAL_MESSAGE_TAG "
 """transformers' spelling, which some templates look for."""
 
@@ -39,6 +41,11 @@ class ChatTemplate:
         self._switches = ThinkingSwitches(self._template)
         self._protection = Protection(format.control_tokens)
         self._no_protection = Protection([])
+
+    @property
+    def bans_calls(self) -> bool:
+        """Whether tools may stay in the prompt of a model that must not call them."""
+        return self._format.bans_calls
 
     def describe(self) -> dict[str, str]:
         """What was learnt about the template, for an operator."""
@@ -62,18 +69,21 @@ class ChatTemplate:
             )
         if not messages:
             raise RequestError("messages must not be empty")
+        if self._traits.drops_questions:
+            raise RequestError("messages: this model's chat template cannot show user messages")
         template_kwargs = template_kwargs or {}
         for name in template_kwargs:
             if name in _RESERVED or name in self._format.special_tokens:
                 raise RequestError(f"chat_template_kwargs cannot set {name!r}")
 
         protection = self._protection if protect else self._no_protection
-        history = History(self._format, self._traits, protection.seal)
+        order = self._traits.order_with_tools if tools else self._traits.order
+        history = History(self._format, self._traits, order, protection)
         try:
             switched = self._switches.variables(thinking, template_kwargs)
             variables = {name: protection.seal(value) for name, value in switched.items()}
             variables["add_generation_prompt"] = add_generation_prompt
-            offered = protection.seal(tools or [])
+            offered = protection.seal(self._fitted(tools or [], protection))
             if continue_final_message:
                 text = self._continue(history, messages, offered, variables)
             else:
@@ -82,11 +92,19 @@ class ChatTemplate:
             raise RequestError(protection.unseal(str(error)).text) from None
         except RecursionError:
             raise RequestError("tools, arguments or chat_template_kwargs nest too deeply") from None
-        require_unicode(text)
-        return protection.unseal(text)
+        return protection.unseal(_SURROGATE.sub("\ufffd", text))
+
+    def _fitted(self, tools: Sequence[Tool], protection: Protection) -> Sequence[Tool]:
+        def disguise(name: str) -> str:
+            # Gemma 4's first templates skip a property named `type` or `description`.
+            return protection.disguise(name) if name in self._template.strings else name
+
+        sight = self._traits.schema_sight
+        return list(map(SchemaFitter(sight, disguise).fit, tools)) if sight else tools
 
     def _render(self, messages: list[Message], tools: list[Tool], variables: Variables) -> str:
         traits = self._traits
+        messages = (traits.order_with_tools if tools else traits.order).arrange(messages)
         if tools and traits.tools_variable:
             listed = [_whole(tool) for tool in tools] if traits.needs_whole_tools else tools
             variables = variables | {traits.tools_variable: listed}
@@ -107,8 +125,8 @@ class ChatTemplate:
             *earlier, last = history.rewrite(messages)
             return self._render_up_to("content", earlier, last, tools, variables)
 
-        earlier = history.rewrite(messages[:-1])
-        reasoning, text = history.reasoning_and_text(final)
+        earlier = history.rewrite(messages[:-1], is_prefilled=True)
+        reasoning, text = history.reasoning_and_text(final, is_prefill=True)
         last = {"role": "assistant", "content": text or ""}
         if reasoning is not None and (field := self._traits.reasoning_field):
             open_field = field if text is None else "content"

@@ -34,6 +34,17 @@ def call_writer(format: ChatFormat) -> CallWriter | None:
     return None
 
 
+def plain_calls(calls: Sequence[Call]) -> str:
+    """For a model that has no syntax for calls, in a conversation that another model began."""
+    functions = (call["function"] for call in calls)
+    return "\n".join(f"Call of {each['name']}: {_json(each['arguments'])}" for each in functions)
+
+
+def plain_result(name: str | None, content: str) -> str:
+    """For a result that only a user's message can carry."""
+    return f"Result of {name or 'a tool'}:\n{content}"
+
+
 def _json_calls(calls: Sequence[Call]) -> str:
     return "\n".join(f"<tool_call>\n{_json(call['function'])}\n</tool_call>" for call in calls)
 

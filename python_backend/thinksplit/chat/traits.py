@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from thinksplit.chat.format import ChatFormat
+from thinksplit.chat.inline import THINK_TAGS
+from thinksplit.chat.order import RoleOrder
+from thinksplit.chat.references import Schema
 from thinksplit.chat.sandbox import Message, SandboxedTemplate
+from thinksplit.chat.schema_sight import SchemaSight, shows_whole_schemas
 from thinksplit.chat.tool_text import CallWriter, call_writer
 
 TOOL_VARIABLES = ("tools", "xml_tools", "custom_tools")
@@ -40,17 +44,24 @@ class CallShape:
     """Where the text that led up to calls must go: `beside` them, in a message `apart`, or after
     the `reasoning`. Llama's template drops text beside calls, and Gemma 4's ends the turn on it."""
     keeps_several: bool
+    reasoning_ends_at: frozenset[str]
+    """The roles whose later message makes the template drop the reasoning of a call."""
 
 
 @dataclass(frozen=True)
 class TemplateTraits:
-    lost_roles: frozenset[str]
-    """Roles whose messages the template leaves out without a word."""
+    drops_questions: bool
     knows_developer: bool
-    keeps_later_system: bool
+    order: RoleOrder
+    order_with_tools: RoleOrder
+    """Some templates put the tools into the first question, or into every system message."""
     tools_variable: str | None
     needs_whole_tools: bool
     """It fails on a tool with no description or no parameters."""
+    schema_sight: SchemaSight | None
+    """`None` if the template shows all of a schema."""
+    encodes_results: bool
+    """It writes a tool's result as a JSON string, with no JSON around it that calls for that."""
     calls: CallShape | None
     """`None` if the template does not write earlier calls, or garbles them."""
     write_calls: CallWriter | None
@@ -58,6 +69,8 @@ class TemplateTraits:
     """Two calls in the model's syntax, if that is known."""
     reasoning_field: str | None
     keeps_inline_reasoning: bool
+    opens_reasoning: bool
+    """Its prompt may end in an open block, so that raw output has only the close marker."""
 
     @classmethod
     def of(cls, template: SandboxedTemplate, format: ChatFormat) -> "TemplateTraits":
@@ -69,23 +82,34 @@ class TemplateTraits:
         if writer and not (calls and samples.writes_every_round(example)):
             calls = None
             example = writer(_calling(_ARGUMENTS, _NAME, _OTHER_NAME, content="")["tool_calls"])
+        calling = samples.calling() if calls else _ASSISTANT | {"content": _VALUE}
+        order = RoleOrder.of(template, None, calling, _VALUE)
+        variable = samples.tools_variable
         return cls(
-            lost_roles=samples.lost_roles(),
+            drops_questions=samples.drops_questions(),
             knows_developer=samples.knows_developer(),
-            keeps_later_system=samples.keeps_later_system(),
-            tools_variable=samples.tools_variable,
-            needs_whole_tools=not samples.offer(samples.tools_variable or "tools", {"name": _NAME}),
+            order=order,
+            order_with_tools=RoleOrder.of(template, variable, calling, _VALUE)
+            if variable
+            else order,
+            tools_variable=variable,
+            needs_whole_tools=not samples.offer(variable or "tools", {"name": _NAME}),
+            schema_sight=samples.schema_sight(),
+            encodes_results=samples.encodes_results(),
             calls=calls,
             write_calls=writer,
             call_example=example,
             reasoning_field=field,
             keeps_inline_reasoning=bool(markers and samples.keeps_inline_reasoning(*markers)),
+            opens_reasoning=samples.opens_reasoning((markers or THINK_TAGS)[0]),
         )
 
     def describe(self) -> dict[str, str]:
         tools = "described in the system message" if self.call_example else "cannot be offered"
         if self.tools_variable:
             tools = f"passed as {self.tools_variable}"
+        if self.schema_sight:
+            tools += ", with part of each schema in descriptions"
         reasoning = "inline, in the current turn" if self.keeps_inline_reasoning else "left out"
         if self.reasoning_field:
             reasoning = f"passed as {self.reasoning_field}"
@@ -115,15 +139,27 @@ class _Samples:
         tools: dict[str, Any] = {variable: [{"type": "function", "function": function}]}
         return self._template.probe([_USER], **tools)
 
-    def lost_roles(self) -> frozenset[str]:
-        samples = {
-            "system": (_ORDER, self._template.probe([_SYSTEM, _USER])),
-            "user": (_QUESTION, self._template.probe([_USER])),
-            "tool": (_RESULT, self._round(self._calling())),
-        }
-        return frozenset(
-            role for role, (word, text) in samples.items() if text and word not in text
-        )
+    def drops_questions(self) -> bool:
+        written = self._template.probe([_USER])
+        return bool(written) and _QUESTION not in written
+
+    def schema_sight(self) -> SchemaSight | None:
+        def offer(parameters: Schema) -> str:
+            function = {"name": _NAME, "description": "Does it", "parameters": parameters}
+            return self.offer(self.tools_variable or "tools", function)
+
+        is_partial = self.tools_variable and not shows_whole_schemas(offer)
+        return SchemaSight(offer) if is_partial else None
+
+    def encodes_results(self) -> bool:
+        result = f'"{_RESULT}"'
+        written = self._template.probe([_USER, self.calling(), _TOOL | {"content": result}])
+        before, encoded, _ = written.partition(json.dumps(result))
+        return bool(encoded) and not before.rstrip().endswith(('":', "["))
+
+    def opens_reasoning(self, opener: str) -> bool:
+        prompts = (self._template.probe([_USER], **_THINKING), self._round(self.calling()))
+        return any(prompt.rstrip().endswith(opener.strip()) for prompt in prompts)
 
     def knows_developer(self) -> bool:
         """Many templates print any role, and some take this one as another name for system."""
@@ -131,17 +167,13 @@ class _Samples:
         is_distinct = _ORDER in written and written != self._template.probe([_SYSTEM, _USER])
         return is_distinct and "developer" in self._template.strings
 
-    def keeps_later_system(self) -> bool:
-        written = self._template.probe([_SYSTEM, _SYSTEM, _USER, _ASSISTANT, _SYSTEM, _USER])
-        return written.count(_ORDER) >= 3
-
     def reasoning_field(self) -> str | None:
         for field in _REASONING_FIELDS:
             thought = {field: _THOUGHT}
             last_turn = self._template.probe(
                 [_USER, _ASSISTANT | thought], add_generation_prompt=False, **_THINKING
             )
-            if _THOUGHT in last_turn + self._round(self._calling() | thought):
+            if _THOUGHT in last_turn + self._round(self.calling() | thought):
                 return field
         return None
 
@@ -151,38 +183,45 @@ class _Samples:
         return bool(thought) and opener not in header and closer not in header
 
     def call_shape(self, reasoning_field: str | None) -> CallShape | None:
-        if _VALUE not in self._round(self._calling()):
+        if _VALUE not in self._round(self.calling()):
             return None
         as_string = json.dumps(_ARGUMENTS)
+        thought = {reasoning_field: _THOUGHT} if reasoning_field else {}
+        one_round = [_USER, self.calling() | thought, _TOOL]
         return CallShape(
             takes_mapping=isinstance(self._arguments, dict),
             takes_string=as_string in self._round(_calling(as_string, content=self._no_text)),
             no_text=self._no_text,
-            text_place=self._text_place({reasoning_field: _THOUGHT} if reasoning_field else {}),
-            keeps_several=self._round(self._calling(_NAME, _OTHER_NAME)).count(_VALUE) == 2,
+            text_place=self._text_place(thought),
+            keeps_several=self._round(self.calling(_NAME, _OTHER_NAME)).count(_VALUE) == 2,
+            reasoning_ends_at=frozenset(
+                later["role"]
+                for later in (_USER, _ASSISTANT)
+                if _THOUGHT not in self._template.probe([*one_round, later], **_THINKING)
+            ),
         )
 
     def call_example(self) -> str:
         calling, answering = (
             self._template.probe([_USER, message], add_generation_prompt=False)
-            for message in (self._calling(_NAME, _OTHER_NAME), _ASSISTANT)
+            for message in (self.calling(_NAME, _OTHER_NAME), _ASSISTANT)
         )
         return _difference(calling, answering)
 
     def writes_every_round(self, example: str) -> bool:
         """DeepSeek-R1's template opens the section of calls only the first time."""
-        one_round = [self._calling(_NAME, _OTHER_NAME), _TOOL]
+        one_round = [self.calling(_NAME, _OTHER_NAME), _TOOL]
         return self._template.probe([_USER, *one_round, *one_round]).count(example) == 2
 
     def _text_place(self, thought: Message) -> TextPlace:
-        beside = self._round(self._calling() | thought | _ASSISTANT).partition(_RESULT)[0]
+        beside = self._round(self.calling() | thought | _ASSISTANT).partition(_RESULT)[0]
         if _ANSWER in beside and _VALUE in beside:
             return "beside"
-        if not thought or _THOUGHT in self._round(_ASSISTANT | thought, self._calling()):
+        if not thought or _THOUGHT in self._round(_ASSISTANT | thought, self.calling()):
             return "apart"
         return "reasoning"
 
-    def _calling(self, *names: str) -> Message:
+    def calling(self, *names: str) -> Message:
         return _calling(self._arguments, *names, content=self._no_text)
 
     def _round(self, *assistant: Message) -> str:

@@ -10,6 +10,7 @@ import msgspec
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Engine, EngineSetup, Generation, Output, check_fields
 from thinksplit.errors import ContextLengthError, RequestError
+from thinksplit.generation.call_ban import call_ban
 from thinksplit.generation.checks import GuideChecker
 from thinksplit.generation.steering import SteeredTurn, Steering
 from thinksplit.protocol.messages import RequestContext
@@ -40,6 +41,13 @@ class Planner:
         self._logged_fields: set[str] = set()
         of_model = _model_defaults(engine, setup.checkpoint.generation_config)
         self._defaults = Defaults(sampling=of_model | {"max_tokens": default_max_tokens})
+        added = setup.checkpoint.tokenizer.get_added_tokens_decoder()
+        added_ids = {token.content: token_id for token_id, token in added.items()}
+        self._call_ban = call_ban(engine, splitter.family, added_ids)
+
+    @property
+    def bans_calls(self) -> bool:
+        return bool(self._call_ban)
 
     async def plan(
         self,
@@ -63,6 +71,9 @@ class Planner:
         if (token_id := max(sampling.logit_bias, default=0)) >= self._vocabulary_size:
             message = f"logit_bias names the token {token_id}, which does not exist"
             raise RequestError(message, param="logit_bias")
+        if self._call_ban and context.split.options.tool_choice == "none":
+            bias = sampling.logit_bias | self._call_ban
+            sampling = msgspec.structs.replace(sampling, logit_bias=bias)
         generation = Generation(prompt_ids, min(config.max_tokens, room), sampling)
         if sampling.min_tokens > generation.max_tokens:
             message = f"min_tokens is more than the {generation.max_tokens} allowed"

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from thinksplit.encoding import without_lone_escapes
 from thinksplit.errors import RequestError
 
 MAX_CONFIG_BYTES = 8 * 2**20
@@ -30,7 +31,11 @@ def check_nesting(value: object, what: str) -> None:
 def decode_json(data: bytes | str, what: str, shape: type[Shape]) -> Shape:
     """`shape` is a type that every JSON object fits."""
     try:
-        return msgspec.json.decode(data, type=shape)
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError:
+            mended = without_lone_escapes(data.encode() if isinstance(data, str) else data)
+            return msgspec.json.decode(mended, type=shape)
     except RecursionError:
         raise RequestError(f"{what} is nested more than {MAX_NESTING} levels deep") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -122,6 +122,7 @@ class TritonPythonModel:
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
         self._scheduler = Scheduler(planner, settings)
+        self._bans_calls = planner.bans_calls
         self._max_live_requests = settings.max_live_requests
         calm_garbage_collector()
 
@@ -177,6 +178,9 @@ class TritonPythonModel:
                 if isinstance(message, Description):
                     message.context_length = self._engine.context_length
                     message.max_live_requests = self._max_live_requests
+                    message.chat = msgspec.structs.replace(
+                        message.chat, bans_calls=self._bans_calls
+                    )
                 backend.respond(sender, {"chunk": backend.packed(message)})
 
     def _take_control(self, control: Control, sender: Sender) -> None:

@@ -1,6 +1,5 @@
 """`/v1/chat/completions`."""
 
-import json
 from collections import defaultdict
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,13 +10,17 @@ from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.choices import ChoicesWriter, ResponseFormat, StreamOptions
 from thinksplit.frontend.apis.common import MAX_CHOICES, MAX_MESSAGES, ConversationRequest
 from thinksplit.frontend.apis.fields import (
+    Arguments,
     Fields,
     Json,
     Many,
+    ReasoningText,
     TextPart,
+    all_text,
     at_most,
     first_given,
     joined,
+    thought,
     without_nulls,
 )
 from thinksplit.frontend.job import Job, json_in_line
@@ -30,7 +33,7 @@ from thinksplit.split.events import Content, Finish, Reasoning, collect
 
 class CalledFunction(Fields):
     name: str
-    arguments: str | Json = ""
+    arguments: Arguments = ""
 
 
 class EarlierCall(Fields):
@@ -38,34 +41,42 @@ class EarlierCall(Fields):
     function: CalledFunction
 
     def plain(self) -> Json:
-        name, arguments = self.function.name, self.function.arguments
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        function = {"name": name, "arguments": arguments}
-        return {"id": self.id, "type": "function", "function": function}
+        return {"id": self.id, "type": "function", "function": self.function.model_dump()}
 
 
 class Message(Fields):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | Many[TextPart] | None = None
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | Many[TextPart] = ""
+    refusal: str = ""
     name: str | None = None
     tool_call_id: str | None = None
     tool_calls: Many[EarlierCall] = []
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    thinking: str | None = None
+    function_call: CalledFunction | None = None
+    """With the role `function`, this is how OpenAI's API first had calls and results."""
+    reasoning_content: ReasoningText = ""
+    reasoning: ReasoningText = ""
+    thinking: ReasoningText = ""
+    reasoning_details: ReasoningText = ""
+    thinking_blocks: ReasoningText = ""
 
     def plain(self) -> Json:
-        parts = self.content if isinstance(self.content, list) else []
-        thought = "\n".join(part.thinking for part in parts if part.thinking)
-        reasoning = self.reasoning_content or self.reasoning or self.thinking or thought
-        return without_nulls(
+        role = "tool" if self.role == "function" else self.role
+        plain = without_nulls({"role": role, "name": self.name, "tool_call_id": self.tool_call_id})
+        if role != "assistant":
+            return plain | {"content": all_text(self.content)}
+        calls = self.tool_calls
+        if self.function_call and not calls:
+            calls = [EarlierCall(function=self.function_call)]
+        # Clients that fill several of these put the same reasoning into each.
+        reasoning = (
+            (self.reasoning_content or self.reasoning or self.thinking or thought(self.content))
+            or self.reasoning_details
+            or self.thinking_blocks
+        )
+        return plain | without_nulls(
             {
-                "role": self.role,
-                "content": None if self.content is None else joined(self.content),
-                "name": self.name,
-                "tool_call_id": self.tool_call_id,
-                "tool_calls": [call.plain() for call in self.tool_calls] or None,
+                "content": "\n".join(filter(None, (joined(self.content), self.refusal))),
+                "tool_calls": [call.plain() for call in calls] or None,
                 "reasoning_content": reasoning or None,
             }
         )

@@ -153,6 +153,8 @@ class ConversationRequest(ApiRequest):
             raise RequestError(
                 f"tools are over the limit of {MAX_CONFIG_BYTES} bytes", param="tools"
             )
+        if tool_choice == "none" and not template.bans_calls:
+            tools = None
         prompt = self._render(template, settings, messages, tools or None, rendering)
         sampling = self.sampling_with(thinking_token_budget=self._budget(), **sampling)
         return Job([prompt], choices, split, sampling, self.stream, self.spellings)

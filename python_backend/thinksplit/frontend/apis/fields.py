@@ -12,6 +12,12 @@ Member = TypeVar("Member")
 Many = Annotated[list[Member], Field(fail_fast=True)]
 """A list that is refused at its first bad member. Each error that is collected takes a kilobyte."""
 
+_REASONING_PARTS = (
+    *("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content"),
+    *("reasoning.text", "reasoning.summary", "reasoning.encrypted", "redacted_reasoning"),
+)
+_REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content", "text", "content", "summary")
+
 
 class Fields(BaseModel):
     """Unknown fields are ignored, and null means the same as leaving a field out."""
@@ -51,13 +57,40 @@ def guide_of(kind: str, schema: Json | None) -> Json | None:
     return None if kind == "text" else {"kind": kind, "source": source}
 
 
+def _as_json_text(given: object) -> object:
+    return json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
+
+
+def _reasoning_in(given: object) -> str:
+    """Clients wrap reasoning in lists of parts and in objects, beside signatures and ids."""
+    if isinstance(given, list):
+        return "\n".join(filter(None, map(_reasoning_in, given)))
+    if isinstance(given, dict):
+        texts = (_reasoning_in(given.get(field)) for field in _REASONING_FIELDS)
+        return next(filter(None, texts), "")
+    return given if isinstance(given, str) else ""
+
+
+Arguments = Annotated[str, BeforeValidator(_as_json_text, json_schema_input_type=str | Json)]
+ReasoningText = Annotated[str, BeforeValidator(_reasoning_in, json_schema_input_type=Any)]
+
+
 class TextPart(Fields):
     """A part of a message's content, in any of the APIs."""
 
     type: str = "text"
     text: str = ""
     refusal: str = ""
-    thinking: str = ""
+    thinking: ReasoningText = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_any_shape(cls, given: object) -> object:
+        if isinstance(given, str):
+            return {"text": given}
+        if isinstance(given, dict) and given.get("type") in _REASONING_PARTS:
+            return {"type": "thinking", "thinking": given}
+        return given
 
     @model_validator(mode="after")
     def _refuse_media(self) -> "TextPart":
@@ -70,3 +103,14 @@ def joined(content: str | list[TextPart]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(part.text or part.refusal for part in content if part.type != "thinking")
+
+
+def thought(content: str | list[TextPart]) -> str:
+    """The reasoning among a message's parts."""
+    parts = [] if isinstance(content, str) else content
+    return "\n".join(part.thinking for part in parts if part.thinking)
+
+
+def all_text(content: str | list[TextPart]) -> str:
+    """For where reasoning is not told apart from other text."""
+    return "\n".join(filter(None, (thought(content), joined(content))))

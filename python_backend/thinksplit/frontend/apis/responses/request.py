@@ -3,10 +3,23 @@
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from thinksplit.chat import ChatTemplate
 from thinksplit.frontend.apis.common import MAX_MESSAGES, ConversationRequest
-from thinksplit.frontend.apis.fields import Fields, Json, Many, TextPart, at_most, guide_of, joined
+from thinksplit.frontend.apis.fields import (
+    Arguments,
+    Fields,
+    Json,
+    Many,
+    TextPart,
+    all_text,
+    at_most,
+    guide_of,
+    joined,
+    thought,
+)
+from thinksplit.frontend.apis.responses.built_in import as_plain_item
 from thinksplit.frontend.apis.responses.reasoning import unpack
 from thinksplit.frontend.apis.responses.tools import (
     NamedChoice,
@@ -38,20 +51,25 @@ class Item(Fields):
     call_id: str = ""
     name: str = ""
     namespace: str = ""
-    arguments: str = ""
+    arguments: Arguments = ""
     input: str = ""
     output: str | Many[TextPart] = ""
     tools: Tools = []
+    own_result: SkipJsonSchema[str | None] = None
+    """Of a built-in tool, whose call and result are one item."""
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_other_types(cls, given: object) -> object:
-        kind = given.get("type") if isinstance(given, dict) else None
+        if not isinstance(given, dict):
+            return given
+        item = as_plain_item(given)
+        kind = item.get("type")
         if kind == "item_reference":
             raise ValueError(f"item_reference is not supported: {_STATELESS}")
         if kind not in (None, "message", "reasoning", "additional_tools", *_CALLS, *_RESULTS):
             raise ValueError(f"an item of type {kind} is not supported")
-        return given
+        return item
 
     @model_validator(mode="after")
     def _require_fields(self) -> "Item":
@@ -136,7 +154,10 @@ class ResponsesRequest(ConversationRequest):
         return self.input
 
     def _offered_tools(self) -> dict[str, OfferedTool]:
-        return offered_tools([*self.tools, *(tool for item in self._items for tool in item.tools)])
+        offered = offered_tools(self.tools)
+        for item in self._items:  # A search may find a tool again, or one that was deferred.
+            offered |= offered_tools(item.tools)
+        return offered
 
     def _messages(self) -> list[Json]:
         messages: list[Json] = []
@@ -144,12 +165,15 @@ class ResponsesRequest(ConversationRequest):
             messages.append({"role": "system", "content": self.instructions})
         for item in self._items:
             if item.type in _RESULTS:
-                result = {"tool_call_id": item.call_id, "content": joined(item.output)}
+                result = {"tool_call_id": item.call_id, "content": all_text(item.output)}
                 messages.append({"role": "tool"} | result)
             elif item.type == "message" and item.role != "assistant":
-                messages.append({"role": item.role, "content": joined(item.content)})
+                messages.append({"role": item.role, "content": all_text(item.content)})
             elif item.type != "additional_tools":
                 _add_to_turn(messages, item)
+                if item.own_result is not None:
+                    result = {"tool_call_id": item.call_id, "content": item.own_result}
+                    messages.append({"role": "tool"} | result)
         for turn in messages:
             for field in ("reasoning_content", "content"):
                 if isinstance(turn.get(field), list):
@@ -159,14 +183,18 @@ class ResponsesRequest(ConversationRequest):
 
 def _add_to_turn(messages: list[Json], item: Item) -> None:
     """The reasoning, text and calls of one turn are separate items, but one message."""
-    text = joined(item.content) or unpack(item.encrypted_content) or joined(item.summary)
-    if item.type not in _CALLS and not text:
+    if item.type == "reasoning":
+        whole = all_text(item.content) or unpack(item.encrypted_content)
+        added = {"reasoning_content": whole or all_text(item.summary)}
+    else:
+        added = {"reasoning_content": thought(item.content), "content": joined(item.content)}
+    if item.type not in _CALLS and not any(added.values()):
         return  # Such as another provider's encrypted reasoning.
     if not messages or messages[-1]["role"] != "assistant":
         messages.append({"role": "assistant"})
     turn = messages[-1]
     if item.type in _CALLS:
         turn.setdefault("tool_calls", []).append(item.call())
-    else:
-        field = "reasoning_content" if item.type == "reasoning" else "content"
-        turn.setdefault(field, []).append(text)
+    for field, text in added.items():
+        if text:
+            turn.setdefault(field, []).append(text)

@@ -84,6 +84,10 @@ def offered_tools(entries: list[Tool]) -> dict[str, OfferedTool]:
     offered: dict[str, OfferedTool] = {}
     for entry in entries:
         namespace, tools = (entry.name, entry.tools) if entry.type == "namespace" else ("", [entry])
+        if namespace and entry.description and tools:
+            # No model knows namespaces, so the first tool of one tells what they all are for.
+            about = f"{tools[0].description or ''}\n\nAbout {namespace}: {entry.description}"
+            tools = [tools[0].model_copy(update={"description": about.lstrip()}), *tools[1:]]
         for tool in tools:
             if (name := flat_name(namespace, tool.name)) in offered:
                 raise RequestError(f"tools: two are named {name}")
