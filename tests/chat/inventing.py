@@ -1,4 +1,4 @@
-"""Random conversations, and schemas as Pydantic and Zod write them, with what a prompt must show."""
+"""Random conversations, and schemas as Pydantic and Zod write them."""
 
 import json
 from itertools import count

@@ -18,7 +18,7 @@ TEMPLATES = ["smollm3", *assets.template_names()]
 # These list no tools, and their models have no syntax for calls.
 WITHOUT_TOOLS = {
     *("cohere", "cohere2", "gemma", "gemma3", "llama3", "llama3_1_v2", "mistral", "mistral_v3"),
-    *("qwen2", "qwen2_base", "qwen2_5_vl", "smollm2"),
+    *("mistral_v2", "qwen2", "qwen2_base", "qwen2_5_vl", "smollm2"),
     *(name for name in TEMPLATES if name.startswith(("phi", "olmo3_think"))),
     *(name for name in TEMPLATES if name.startswith(("idefics", "llava", "smolvlm"))),
 }

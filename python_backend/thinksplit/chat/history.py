@@ -25,6 +25,8 @@ class History:
         self._hide = protection.hide
         self._markers = format.history_markers
         self._call_id = mistral_id if format.call_ids == "mistral" else protection.seal
+        self._postponed: list[Message] = []
+        """Text that led up to calls, and that the template can show only after the last of them."""
 
     def rewrite(self, messages: Sequence[Message], *, is_prefilled: bool = False) -> list[Message]:
         """With `is_prefilled`, the caller adds the start of an answer."""
@@ -35,12 +37,14 @@ class History:
             last["assistant"] = len(turns)
         rewritten = []
         for position, (turn, role) in enumerate(zip(turns, roles, strict=True)):
+            if not turn.calls:
+                rewritten += self._take_postponed()
             if role == "assistant":
                 later_roles = {each for each, n in last.items() if n > position}
                 rewritten += self._assistant(turn, later_roles)
             else:
                 rewritten.append(self._plain(turn.message, role))
-        return rewritten
+        return rewritten + self._take_postponed()
 
     def reasoning_and_text(
         self, message: Message, *, is_prefill: bool = False
@@ -55,6 +59,10 @@ class History:
         if reasoning and inline.strip() not in reasoning:
             return f"{reasoning}\n{inline}", text
         return reasoning or inline, text
+
+    def _take_postponed(self) -> list[Message]:
+        taken, self._postponed = self._postponed, []
+        return taken
 
     def _inline(self, content: str, has_reasoning: bool, is_prefill: bool) -> Parts | None:
         own = self._markers or THINK_TAGS
@@ -158,6 +166,9 @@ class History:
         ):
             joined = "\n".join(filter(None, (said.get(field), said["content"])))
             said = said | silent | {field: joined}
+        elif shape.text_place != "beside" and "assistant" in self._order.joined_roles:
+            self._postponed.append({"role": "assistant", "content": said["content"]})
+            said = said | silent
         elif shape.text_place != "beside":
             yield said
             said = silent

@@ -43,10 +43,10 @@ class RoleOrder:
         systems = ["", "system "] if shows_system else [""]
         replies = ["assistant", "call tool assistant"] if shows_results else ["assistant"]
         no_questions = [f"{system}{reply}" for system in systems for reply in replies]
-        pairs = {
-            "system": "system system user",
-            "user": "user user",
-            "assistant": "user assistant assistant user",
+        repeats = {
+            "system": shows("system system user"),
+            "user": shows("user user"),
+            "assistant": shows("user assistant assistant user") and not samples.forgets_header(),
         }
         strays = ("user tool", "user assistant tool", "user call tool tool")
         return cls(
@@ -57,7 +57,7 @@ class RoleOrder:
             needs_question=not all(map(shows, [*no_questions, *systems[1:]])),
             starts_with_question=not all(shows(f"{start} user") for start in no_questions),
             needs_answer_after_results=shows_results and not shows("user call tool user"),
-            joined_roles=frozenset(role for role, pair in pairs.items() if not shows(pair)),
+            joined_roles=frozenset(role for role in repeats if not repeats[role]),
             fillers=samples.fillers(),
         )
 
@@ -141,6 +141,14 @@ class _Samples:
             and with_it.startswith(without.partition(self._word(0, "user"))[0])
             and self._prompts_after("user system") == self._prompts_after("user")
         )
+
+    def forgets_header(self) -> bool:
+        """Whether it ends the turn after one answer, and opens none for the next."""
+        one, two = (
+            self._render(roles, add_generation_prompt=False)
+            for roles in ("user assistant", "user assistant assistant")
+        )
+        return two.startswith(one + self._word(2, "assistant"))
 
     def fillers(self) -> dict[str, str]:
         places = {

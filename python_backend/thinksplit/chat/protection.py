@@ -35,13 +35,16 @@ class Prompt:
 
 
 class Protection:
-    def __init__(self, control_tokens: Sequence[str]) -> None:
+    def __init__(self, control_tokens: Sequence[str], erased_words: Sequence[str] = ()) -> None:
+        """The template deletes `erased_words`. They are protected where they begin a longer word."""
         # Its only zero comes first, so no digits beside a seal can pass for part of it.
         self._seal = "0" + "".join(secrets.choice("123456789") for _ in range(15))
         self._control_token = any_of(control_tokens)
         self._brackets = {token[0] for token in control_tokens} & set(_BRACKETS)
         unbracketed = [token for token in control_tokens if token[0] not in _BRACKETS]
-        self._unbracketed_token = any_of(unbracketed) if unbracketed else None
+        self._to_break = [any_of(unbracketed)] if unbracketed else []
+        if erased_words:
+            self._to_break.append(re.compile(rf"{any_of(erased_words).pattern}(?=[\w>/-])"))
 
     def seal(self, value: Any) -> Any:
         """A copy of a JSON value with all its strings sealed."""
@@ -77,8 +80,8 @@ class Protection:
         return Prompt(text, tuple(token.span() for token in tokens))
 
     def _seal_text(self, text: str) -> str:
-        if self._unbracketed_token:
-            text = self._unbracketed_token.sub(lambda token: self._break(token[0]), text)
+        for pattern in self._to_break:
+            text = pattern.sub(lambda token: self._break(token[0]), text)
         for bracket in self._brackets:
             text = text.replace(bracket, bracket + self._seal)
         return text

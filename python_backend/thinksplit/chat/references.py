@@ -15,7 +15,6 @@ _MAX_DEPTH = 48
 _DEFINITIONS = ("$defs", "definitions")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
 _DATA = ("const", "default", "enum", "example", "examples", *_DEFINITIONS)
-_OVERRIDDEN = ("title", "default")
 
 
 class _TooLarge(Exception):
@@ -35,10 +34,10 @@ def written_out(schema: Schema) -> Schema:
 
 
 def merged(outer: Schema, inner: Schema) -> Schema | None:
-    """One schema that says what both do, unless they differ on a keyword that constrains."""
+    """One schema that says what both do, unless they differ on more than their wording."""
     both = inner | outer
     for keyword in outer.keys() & inner.keys():
-        if outer[keyword] == inner[keyword] or keyword in _OVERRIDDEN:
+        if outer[keyword] == inner[keyword] or keyword == "title":
             continue
         if keyword != "description":
             return None

@@ -39,7 +39,7 @@ class ChatTemplate:
         _require_working(self._template)
         self._traits = TemplateTraits.of(self._template, format)
         self._switches = ThinkingSwitches(self._template)
-        self._protection = Protection(format.control_tokens)
+        self._protection = Protection(format.control_tokens, self._traits.erased_words)
         self._no_protection = Protection([])
 
     @property

@@ -51,6 +51,8 @@ class CallShape:
 @dataclass(frozen=True)
 class TemplateTraits:
     drops_questions: bool
+    erased_words: tuple[str, ...]
+    """Switches that it deletes from a system message, as SmolLM3's does `/think`."""
     knows_developer: bool
     order: RoleOrder
     order_with_tools: RoleOrder
@@ -87,6 +89,7 @@ class TemplateTraits:
         variable = samples.tools_variable
         return cls(
             drops_questions=samples.drops_questions(),
+            erased_words=samples.erased_words(),
             knows_developer=samples.knows_developer(),
             order=order,
             order_with_tools=RoleOrder.of(template, variable, calling, _VALUE)
@@ -142,6 +145,12 @@ class _Samples:
     def drops_questions(self) -> bool:
         written = self._template.probe([_USER])
         return bool(written) and _QUESTION not in written
+
+    def erased_words(self) -> tuple[str, ...]:
+        words = sorted(word for word in self._template.strings if word.split() == [word])
+        order = " ".join(f"Z{n}z{word}Z{n}z" for n, word in enumerate(words))
+        written = self._template.probe([_SYSTEM | {"content": order}, _USER])
+        return tuple(word for n, word in enumerate(words) if f"Z{n}zZ{n}z" in written)
 
     def schema_sight(self) -> SchemaSight | None:
         def offer(parameters: Schema) -> str:
