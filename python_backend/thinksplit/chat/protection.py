@@ -36,7 +36,7 @@ class Prompt:
 
 class Protection:
     def __init__(self, control_tokens: Sequence[str], erased_words: Sequence[str] = ()) -> None:
-        """The template deletes `erased_words`. They are protected where they begin a longer word."""
+        """The template deletes `erased_words`, which are protected inside longer words."""
         # Its only zero comes first, so no digits beside a seal can pass for part of it.
         self._seal = "0" + "".join(secrets.choice("123456789") for _ in range(15))
         self._control_token = any_of(control_tokens)
