@@ -9,6 +9,7 @@ import pytest
 from tests.engines import test_attach
 from tests.engines.inflight import journal, write_backend_model
 from tests.engines.rigs import reasoning_model, write_stand_in_ensemble
+from tests.server.recordings import TOOLS
 from tests.servers import Server, wait_until
 from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER
 
@@ -16,6 +17,7 @@ STREAMS = 256
 SCRIPTS = {
     **{f"Number {n}?": f"<think>\nIt was {n}.\n</think>\n\nSo {n}!" for n in range(STREAMS)},
     "Cold?": '<think>\nSnow is frozen water, after all.\n</think>\n\n{"cold": true}',
+    "Tides?": '<think>\nLook it up.\n</think>\n\n<tool_call>\n{"name": "tide_times"}\n</tool_call>',
 }
 
 each_engine = pytest.mark.parametrize("engine", ["relay", "llm_api"])
@@ -142,3 +144,16 @@ def test_a_salt_that_would_isolate_nothing_is_refused(server, engine, salt):
         server.openai.chat.completions.create(
             **request(engine, "Cold?"), extra_body={"cache_salt": salt}
         )
+
+
+@each_engine
+def test_under_tool_choice_none_the_tools_stay_and_the_opener_is_banned(server, engine):
+    def ask(choice):
+        asked = request(engine, "Tides?", temperature=0, max_tokens=40, tools=TOOLS)
+        return server.openai.chat.completions.create(**asked, tool_choice=choice)
+
+    free, kept = ask("auto"), ask("none")
+    assert free.choices[0].finish_reason == "tool_calls"
+    assert kept.usage.prompt_tokens == free.usage.prompt_tokens
+    assert kept.choices[0].message.reasoning_content == "Look it up."
+    assert "<tool_call>" not in kept.choices[0].message.content
