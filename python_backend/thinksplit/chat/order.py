@@ -9,7 +9,7 @@ from thinksplit.chat.sandbox import Message, SandboxedTemplate
 
 INSTRUCTING_ROLES = ("system", "developer")
 _FILLERS = ("", " ", "...")
-_TOOL = {
+_TOOL: dict[str, Any] = {
     "name": "tool_name",
     "description": "Zoffer",
     "parameters": {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}},
@@ -75,7 +75,7 @@ class RoleOrder:
         arranged = instructions
         if instructions and "system" in self.joined_roles:
             arranged = [_joined(instructions) | {"role": instructions[0]["role"]}]
-        previous = None
+        previous = ""
         for role, group in groupby(rest, lambda message: message["role"]):
             run = list(group)
             if (previous, role) == ("tool", "user") and self.needs_answer_after_results:

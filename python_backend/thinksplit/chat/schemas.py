@@ -13,7 +13,7 @@ from thinksplit.chat.schema_sight import Place, SchemaSight
 from thinksplit.chat.tool_text import Tool
 
 _NULL = {"type": "null"}
-_SAY_NOTHING = (("required", []), ("properties", {}), ("nullable", False), ("description", None))
+_SAY_NOTHING: Schema = {"required": [], "properties": {}, "nullable": False, "description": None}
 
 
 class SchemaFitter:
@@ -75,7 +75,7 @@ def _plainest(schema: Schema, name: str) -> Schema:
     schema = {
         keyword: value
         for keyword, value in _without_unions(schema).items()
-        if keyword != "$schema" and (keyword, value) not in _SAY_NOTHING
+        if keyword != "$schema" and (keyword, value) not in _SAY_NOTHING.items()
     }
     if _letters(schema.get("title")) == _letters(name):  # Pydantic makes a title of every name.
         schema.pop("title", None)
