@@ -134,9 +134,8 @@ class History:
 
     def _result(self, call: Call, result: Message | None) -> Message:
         of_call = {"role": "tool", "name": call["function"]["name"], "tool_call_id": call.get("id")}
-        return self._plain(
-            (result or {}) | of_call, "tool" if self._order.shows_results else "user"
-        )
+        role = "tool" if self._order.shows_results else "user"
+        return self._plain((result or {}) | of_call, role)
 
     def _call(self, call: Call) -> Call:
         function = call["function"]

@@ -130,7 +130,8 @@ class _Samples:
         text = self._render(roles)
         words = (self._word(n, role) for n, role in enumerate(roles.split()))
         places = [text.find(word) for word in words]
-        return min(places) >= 0 and places == sorted(places) and self._lists_tools_once(text)
+        is_in_order = min(places) >= 0 and places == sorted(places)
+        return is_in_order and text.count("Zoffer") == self._offers
 
     def shows_late_system(self, shows_results: bool) -> bool:
         starts = ["user", "user assistant", *(["user call tool"] if shows_results else [])]
@@ -163,9 +164,6 @@ class _Samples:
             if filler := next(taken, ""):
                 fillers[role] = filler
         return fillers
-
-    def _lists_tools_once(self, text: str) -> bool:
-        return text.count("Zoffer") == self._offers
 
     def _prompts_after(self, roles: str) -> bool:
         return self._render(roles) != self._render(roles, add_generation_prompt=False)

@@ -59,6 +59,8 @@ class SchemaSight:
             return self._offer(_placed(place, schema))
 
         plain: Schema = {"type": kind} if kind else {}
+        if place == "root":
+            plain["properties"] = {}
         if has_enum:
             plain["enum"] = ["Zchoice"] if kind == "string" else [86420]
         if not (text := render(plain)):

@@ -12,8 +12,9 @@ from thinksplit.chat.references import Schema, merged, written_out
 from thinksplit.chat.schema_sight import Place, SchemaSight
 from thinksplit.chat.tool_text import Tool
 
+_NO_PARAMETERS: Schema = {"type": "object", "properties": {}}
 _NULL = {"type": "null"}
-_SAY_NOTHING: Schema = {"required": [], "properties": {}, "nullable": False, "description": None}
+_SAY_NOTHING: Schema = {"required": [], "nullable": False, "description": None}
 
 
 class SchemaFitter:
@@ -27,7 +28,7 @@ class SchemaFitter:
         function = tool["function"]
         if not (parameters := function.get("parameters")):
             return tool
-        schema = {"type": "object"} | _plainest(written_out(parameters), function["name"])
+        schema = _NO_PARAMETERS | _plainest(written_out(parameters), function["name"])
         shown, rest = self._divide(schema, "root")
         if rest.get("type") == "object":  # Parameters are nothing else.
             del rest["type"]

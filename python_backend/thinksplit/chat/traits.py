@@ -87,14 +87,13 @@ class TemplateTraits:
         calling = samples.calling() if calls else _ASSISTANT | {"content": _VALUE}
         order = RoleOrder.of(template, None, calling, _VALUE)
         variable = samples.tools_variable
+        with_tools = RoleOrder.of(template, variable, calling, _VALUE) if variable else order
         return cls(
             drops_questions=samples.drops_questions(),
             erased_words=samples.erased_words(),
             knows_developer=samples.knows_developer(),
             order=order,
-            order_with_tools=RoleOrder.of(template, variable, calling, _VALUE)
-            if variable
-            else order,
+            order_with_tools=with_tools,
             tools_variable=variable,
             needs_whole_tools=not samples.offer(variable or "tools", {"name": _NAME}),
             schema_sight=samples.schema_sight(),
