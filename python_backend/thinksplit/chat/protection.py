@@ -14,7 +14,7 @@ which only came into being as the template joined two strings or deleted part of
 import re
 import secrets
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -35,13 +35,16 @@ class Prompt:
 
 
 class Protection:
-    def __init__(self, control_tokens: Sequence[str]) -> None:
+    def __init__(self, control_tokens: Sequence[str], erased_words: Sequence[str] = ()) -> None:
+        """The template deletes `erased_words`, which are protected inside longer words."""
         # Its only zero comes first, so no digits beside a seal can pass for part of it.
         self._seal = "0" + "".join(secrets.choice("123456789") for _ in range(15))
         self._control_token = any_of(control_tokens)
         self._brackets = {token[0] for token in control_tokens} & set(_BRACKETS)
         unbracketed = [token for token in control_tokens if token[0] not in _BRACKETS]
-        self._unbracketed_token = any_of(unbracketed) if unbracketed else None
+        self._to_break = [any_of(unbracketed)] if unbracketed else []
+        if erased_words:
+            self._to_break.append(re.compile(rf"{any_of(erased_words).pattern}(?=[\w>/-])"))
 
     def seal(self, value: Any) -> Any:
         """A copy of a JSON value with all its strings sealed."""
@@ -52,6 +55,16 @@ class Protection:
         if isinstance(value, list | tuple):
             return [self.seal(item) for item in value]
         return value
+
+    def hide(self, text: str, markers: Iterable[str]) -> str:
+        """Keeps a template from cutting the text at a marker, be that a control token or not."""
+        for marker in markers:
+            text = text.replace(marker, self._break(marker))
+        return text
+
+    def disguise(self, word: str) -> str:
+        """A word that equals none that a template knows, and still sorts and prints as before."""
+        return word + self._seal if word else word
 
     def unseal(self, rendered: str) -> Prompt:
         pieces = rendered.split(self._seal)
@@ -67,8 +80,8 @@ class Protection:
         return Prompt(text, tuple(token.span() for token in tokens))
 
     def _seal_text(self, text: str) -> str:
-        if self._unbracketed_token:
-            text = self._unbracketed_token.sub(lambda token: self._break(token[0]), text)
+        for pattern in self._to_break:
+            text = pattern.sub(lambda token: self._break(token[0]), text)
         for bracket in self._brackets:
             text = text.replace(bracket, bracket + self._seal)
         return text
