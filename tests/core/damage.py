@@ -185,7 +185,10 @@ def _tagged(syntax, key, value):
     text = value if is_text else json.dumps(value, ensure_ascii=False)
     return [
         *(*_marker(syntax.key_open), Piece(key, "word"), *_marker(key_close)),
-        *(*_marker(syntax.value_open), Piece(f"\n{text}\n" if syntax.value_newlines else text, "data")),
+        *(
+            *_marker(syntax.value_open),
+            Piece(f"\n{text}\n" if syntax.value_newlines else text, "data"),
+        ),
         *_marker(syntax.value_close + "\n"),
     ]
 

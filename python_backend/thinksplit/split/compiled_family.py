@@ -7,6 +7,7 @@ from thinksplit.split.family import Block, Family
 from thinksplit.split.lexicon import Lexicon, has_code
 from thinksplit.split.prompt import TailFinder
 from thinksplit.split.scanner import terminals
+from thinksplit.split.shortcuts import Shortcuts
 from thinksplit.split.vocabulary import Vocabulary
 
 
@@ -45,3 +46,4 @@ class CompiledFamily:
         self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
         self.answer = BlockMarkers(family.answer, self.lexicon)
         self.calls = CallReader(family.calls, self.lexicon)
+        self.shortcuts = Shortcuts(self.lexicon)

@@ -4,7 +4,7 @@ import secrets
 import string
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -18,9 +18,9 @@ from thinksplit.split.progress import Place
 from thinksplit.split.sinks import FastPath, Sink
 from thinksplit.split.stops import StopMatcher
 
-_AS_REASONING = FastPath(Reasoning)
-_AS_CONTENT = FastPath(Content)
-_HIDDEN = FastPath(lambda text: None)
+_AS_REASONING = FastPath(Reasoning, is_pure=True)
+_AS_CONTENT = FastPath(Content, is_pure=True)
+_HIDDEN = FastPath(lambda text: None, is_pure=True)
 
 
 @dataclass(slots=True)
@@ -155,7 +155,7 @@ class CallEmitter(CallSink):
         if self._is_returned:
             spell = self._outbox.spell
             self._outbox.events.append(CallStart(self.count, id or self._new_id(), spell(name)))
-            self.fast_path = FastPath(partial(CallArguments, self.count))
+            self.fast_path = _as_arguments(self.count)
             self.count += 1
 
     def write(self, text: str) -> None:
@@ -177,6 +177,11 @@ class CallEmitter(CallSink):
     def note_text(self, reason: TextReason) -> None:
         if not (self._outbox.in_prompt or self._outbox.stopped or reason in self.kept_as_text):
             self.kept_as_text += (reason,)
+
+
+@lru_cache(maxsize=64)  # The cache lets streams share the events that they have made.
+def _as_arguments(index: int) -> FastPath:
+    return FastPath(partial(CallArguments, index), is_pure=True)
 
 
 def _openai_id() -> str:

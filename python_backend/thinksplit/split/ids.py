@@ -7,7 +7,7 @@ are known by `shape` and `tolist`, so that neither NumPy nor PyTorch is imported
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from operator import index
+from operator import countOf, index
 from typing import Any
 
 Ids = Sequence[int] | int | Any
@@ -21,10 +21,8 @@ def id_list(ids: Ids) -> list[int]:
     else:
         row = id_row(ids)
         items = row.tolist() if hasattr(row, "tolist") else list(row)
-    for item in items:
-        if type(item) is not int:
-            return [one_id(each) for each in items]
-    return items
+    are_plain = countOf(map(type, items), int) == len(items)
+    return items if are_plain else [one_id(each) for each in items]
 
 
 def id_row(ids: Any) -> Sequence[Any]:

@@ -8,7 +8,6 @@ works the same whether a marker is one token, several, or a mixture like `<｜DS
 import re
 from codecs import utf_8_decode
 from collections.abc import Iterable
-from functools import lru_cache
 
 from thinksplit.split.vocabulary import Vocabulary
 
@@ -42,14 +41,7 @@ class Lexicon:
         """The bytes of ordinary tokens."""
         for id in self.codes.keys() | self.end_ids:
             self.pieces.pop(id, None)
-        self.texts = _whole_texts(self.pieces)
-        """The text of ordinary tokens that hold whole characters."""
         self.special_codes = frozenset(self.codes[id] for id in vocabulary.special & {*self.codes})
-        self.harmless_words = lru_cache(maxsize=32)(_no_words_yet)
-        """For the conditions of a `FastPath`, the texts of the tokens that were found to meet them.
-
-        Streams fill these tables as they go, and share them.
-        """
 
     def encode_marker(self, marker: str) -> str:
         """A family's marker, as it appears in decoded text."""
@@ -78,8 +70,14 @@ class Lexicon:
                 data.clear()
             else:
                 data += self.pieces.get(id, b"")
-        text, used = utf_8_decode(data, "replace", False)
-        return "".join(parts) + text, bytes(data[used:])
+        text, unfinished = decode_start(bytes(data))
+        return "".join(parts) + text, unfinished
+
+
+def decode_start(data: bytes) -> tuple[str, bytes]:
+    """The text, and the bytes of an unfinished last character."""
+    text, used = utf_8_decode(data, "replace", False)
+    return text, data[used:]
 
 
 def has_code(text: str) -> bool:
@@ -90,12 +88,3 @@ def up_to_first_code(text: str) -> str:
     """The start of the text with its first control token, or "" if it has none."""
     code = _CODE.search(text)
     return text[: code.end()] if code else ""
-
-
-def _no_words_yet(conditions: object) -> dict[int, str]:
-    return {}
-
-
-def _whole_texts(pieces: dict[int, bytes]) -> dict[int, str]:
-    texts = ((id, piece.decode(errors="replace")) for id, piece in pieces.items())
-    return {id: text for id, text in texts if text and "\ufffd" not in text}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from thinksplit.split.sinks import FastPath, Sink
 
 _FENCE_LENGTH = 3
-_RUNS = re.compile("`+|~+")
+_RUNS = re.compile(r"([`~])\1*")
 
 
 @dataclass(slots=True)
@@ -33,10 +33,7 @@ class CodeTracker(Sink):
 
     def write(self, text: str) -> None:
         self.sink.write(text)
-        if self._run or self._is_on_first_line or "`" in text or "~" in text:
-            self._follow(text)
-        else:
-            self._pass_over(text)
+        self._follow(text)
         path = self.sink.fast_path
         if path is None or self._run:
             self.fast_path = None
@@ -63,18 +60,23 @@ class CodeTracker(Sink):
 
     def _follow(self, text: str) -> None:
         text, self._run, at = self._run + text, "", 0
-        for run in _RUNS.finditer(text):
+        if "`" not in text and "~" not in text:
+            return self._pass_over(text)
+        # Without a fence in the text, only its last line can leave code open.
+        if not self._is_on_first_line and "```" not in text and "~~~" not in text:
+            at = max(text.rfind("\n"), 0)
+        for run in _RUNS.finditer(text, at):
             self._pass_over(text[at : run.start()])
             self._run, at = run[0] if run[0][0] in self._marks else "", run.end()
             if at < len(text) or not self._run:
                 self._end_run(text[at : at + 1])
-        self._pass_over(text[at:])
+        return self._pass_over(text[at:])
 
     def _pass_over(self, text: str) -> None:
-        _, newline, line = text.rpartition("\n")
-        if newline and self._is_on_first_line:
+        if self._is_on_first_line and "\n" in text:
             self._set_opener("" if is_inline(self._opener) else self._opener, False)
-        self._line_is_blank = (self._line_is_blank or bool(newline)) and not line.strip(" \t")
+        if text := text.rstrip(" \t"):
+            self._line_is_blank = text[-1] == "\n"
 
     def _end_run(self, following: str) -> None:
         run, self._run = self._run, ""

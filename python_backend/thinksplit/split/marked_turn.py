@@ -127,7 +127,9 @@ class MarkedTurn(Turn):
                 yield from self._accept_opener(markers)
 
     def _read_late_block(self) -> Reading[None]:
-        self.progress.note_block_start(is_one_token=len(self._compiled.reasoning.open_text) == 1)
+        self.progress.note_block_start(
+            within=1 if len(self._compiled.reasoning.open_text) == 1 else 2
+        )
         self._make_way_for_reasoning()
         self._reasoning.drop_newlines()
         yield from self._read_reasoning()

@@ -34,9 +34,13 @@ class Progress:
     _block_start: int = 0
     _block_end: int = 0
 
-    def note_block_start(self, is_one_token: bool = False) -> None:
-        """Remember where the text being read starts, in case it opens a reasoning block."""
-        self._block_start = max(self.tokens - 1 if is_one_token else self.settled, self._block_end)
+    def note_block_start(self, within: int | None = None) -> None:
+        """Remember where the text being read starts, in case it opens a reasoning block.
+
+        That is `within` so many of the last tokens, however long other text has been undecided.
+        """
+        earliest = 0 if within is None else self.tokens - within
+        self._block_start = max(self.settled, earliest, self._block_end)
 
     def end_block(self, reasoning_tokens: int) -> None:
         """The count is that of all blocks so far."""

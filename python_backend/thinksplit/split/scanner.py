@@ -6,7 +6,7 @@ terminal, and whatever the reader may still come back to.
 """
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
@@ -34,7 +34,7 @@ class Terminals:
         self.longest = max(map(len, self.starts))
         self.initials = frozenset(text[0] for text in (*self.strings, *waits))
         self.skips = bool(skip)
-        whole = "|".join(map(re.escape, self.strings)) or "(?!)"
+        whole = any_of(self.strings)
         self.match = re.compile(whole).match
         self.match_run = re.compile(self._run(whole, skip), re.DOTALL).match
         """Matches the text that is certain to come before any terminal."""
@@ -58,9 +58,16 @@ class Terminals:
         if not self.initials:
             return ".*"
         ordinary = f"[^{re.escape(''.join(self.initials))}]*"
-        started = "|".join(map(re.escape, self.starts - {""})) or "(?!)"
+        started = any_of(self.starts - {""})
         false_alarm = rf"(?!{whole}|(?:{started})\Z)."
         return f"{ordinary}(?:(?:{skip or '(?!)'}|{false_alarm}){ordinary})*"
+
+
+def any_of(texts: Collection[str]) -> str:
+    """A pattern for the longest of the texts that matches."""
+    long = sorted((text for text in texts if len(text) > 1), key=len, reverse=True)
+    short = re.escape("".join(text for text in texts if len(text) == 1))
+    return "|".join([*map(re.escape, long), f"[{short}]" if short else "(?!)"])
 
 
 @lru_cache(maxsize=1024)
@@ -156,7 +163,7 @@ class Scanner(Sink):
     def _restrict(self, path: FastPath) -> FastPath:
         wanted = self._terminals
         if wanted.skips and not path.triggers and not path.endings:
-            return FastPath(path.make, ordinary_start=wanted.ordinary_start)
+            return FastPath(path.make, ordinary_start=wanted.ordinary_start, is_pure=path.is_pure)
         return path.unless(wanted.initials)
 
     # The reading side. A terminal that is not found is "".

@@ -24,6 +24,8 @@ class FastPath(NamedTuple):
     ordinary_start: Callable[[str], str | None] | None = None
     """Where triggers would be too coarse, this gives the part of a text that can go out now. The
     caller holds back the rest. It gives None for text that must go through `write`."""
+    is_pure: bool = False
+    """Whether `make` does nothing but return an event, which can then be used again."""
 
     def unless(self, triggers: frozenset[str]) -> "FastPath":
         """The same fast path, with these characters added to its triggers."""

@@ -9,27 +9,26 @@ Tokens take one of three routes, which all give the same result:
 - Any other token is parsed by itself.
 """
 
-from codecs import utf_8_decode
-from collections.abc import Callable
+from collections.abc import Iterator
+from operator import length_hint
 from typing import Any
 
 from thinksplit.split.compiled_family import CompiledFamily
-from thinksplit.split.events import Content, Event, Finish, FinishReason
+from thinksplit.split.events import Event, Finish, FinishReason
 from thinksplit.split.harmony_turn import HarmonyTurn
 from thinksplit.split.ids import Ids, id_list
+from thinksplit.split.lexicon import decode_start
 from thinksplit.split.marked_turn import MarkedTurn
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Ending
-from thinksplit.split.sinks import FastPath
+from thinksplit.split.shortcuts import NO_SHORTCUT
 from thinksplit.split.turn import RawTurn, Turn
 
 __all__ = ["Ids", "Phase", "Place", "Stream"]
 
 _STARTS = {"auto": Phase.UNDECIDED, "reasoning": Phase.REASONING, "content": Phase.ANSWER}
-_NO_WORDS: dict[int, str] = {}
 _LONGEST_RUN = 2048
-_LONGEST_WAIT = 64
 
 
 class Stream:
@@ -38,34 +37,23 @@ class Stream:
         self._turn = _start_turn(compiled, options, tail.text)
         self._scanner, self._outbox = self._turn.scanner, self._turn.outbox
         self._progress = self._turn.progress
-        self._lexicon = compiled.lexicon
+        self._lexicon, self._shortcuts = compiled.lexicon, compiled.shortcuts
         self._unfinished = tail.unfinished
         self._is_padded = compiled.lexicon.vocabulary.pads_first_word and not tail.is_mid_text
         self._is_finished = False
-        self._fast_path: FastPath | None = None
-        self._harmless = _NO_WORDS
-        """The text of each token that the fast path is known to emit whole."""
-        self._words = _NO_WORDS
-        """`_harmless`, but empty without a fast path, and while text or bytes are waiting."""
-        self._make: Callable[[str], Event | None] = Content
-        """A copy of the fast path's field, which saves a lookup for each token."""
-        self._waiting = ""
-        """Text that the fast path holds back, and that the parser has not seen yet."""
+        self._shortcut = NO_SHORTCUT
+        """While it is on a fast path, this and not `_unfinished` has the bytes that wait."""
 
     def feed(self, ids: Ids) -> list[Event]:
         """The events that these tokens make certain. What is not ids raises and changes nothing."""
         match ids:
-            # The type must be exact, since `True` and `1.0` would find the word of the id 1.
+            # The type must be exact, since `True` and `1.0` would find the event of the id 1.
             case [id] if type(id) is int:
-                word = self._words.get(id)
-                if word is not None:
+                step = self._shortcut.get(id) or self._shortcuts.find_step(self._shortcut, id)
+                if step is not None:
                     self._progress.tokens += 1
-                    make = self._make
-                    event = make(word)
+                    event, self._shortcut = step
                     return [] if event is None else [event]
-                path = self._fast_path
-                if path and (events := self._take_fast_path(path, id)) is not None:
-                    return events
                 row = [id]
             case _:
                 row = id_list(ids)
@@ -81,9 +69,7 @@ class Stream:
         outbox, fast_path = self._outbox, self._scanner.find_fast_path()
         # The fast path leaves `place` as it is, so it must be right already.
         if fast_path and outbox.place is self._turn.reading:
-            self._fast_path, self._make = fast_path, fast_path.make
-            self._harmless = self._lexicon.harmless_words(fast_path[1:])
-            self._words = _NO_WORDS if self._unfinished else self._harmless
+            self._shortcut = self._shortcuts.at(fast_path, "", self._unfinished)
         return outbox.take()
 
     def finish(self, reason: Ending) -> list[Event]:
@@ -138,57 +124,22 @@ class Stream:
         is_held = self._unfinished or self._turn.is_holding() or reading is Place.CALL
         return reading if is_held else Place.FRAMING
 
-    def _take_fast_path(self, path: FastPath, id: int) -> list[Event] | None:
-        """Handle a token that is new, that ends in what must wait, or that follows such a one.
-
-        Returns None, with nothing changed, if the token has to go through the parser.
-        """
-        waiting, unfinished = self._waiting, self._unfinished
-        is_alone = not (waiting or unfinished)
-        if unfinished or (text := self._lexicon.texts.get(id)) is None:
-            if (piece := self._lexicon.pieces.get(id)) is None:
-                return None
-            text, unfinished = _decode(unfinished + piece)
-        make, triggers, endings, ordinary_start = path
-        if not triggers.isdisjoint(text) or len(waiting) > _LONGEST_WAIT:
-            return None
-        text, progress = waiting + text, self._progress
-        if ordinary_start is None:
-            word = text.rstrip(endings)
-        elif (start := ordinary_start(text)) is None:
-            return None
-        else:
-            word = start
-            if not waiting:
-                progress.settled = progress.tokens
-        progress.tokens += 1
-        self._waiting = waiting = text.removeprefix(word)
-        self._unfinished = unfinished
-        if waiting or unfinished:
-            self._words = _NO_WORDS
-        else:
-            self._words = self._harmless
-            if is_alone and word:
-                self._harmless[id] = word
-        return [event] if word and (event := make(word)) is not None else []
-
     def _require_open(self) -> None:
         if self._is_finished:
             raise ValueError("the stream is finished")
 
     def _leave_fast_path(self) -> None:
         """Switch the fast path off, and give the parser the text that it held back."""
-        self._fast_path, self._words = None, _NO_WORDS
-        if self._waiting:
-            self._scanner.write(self._waiting)
-            self._waiting = ""
+        shortcut, self._shortcut = self._shortcut, NO_SHORTCUT
+        if shortcut is not NO_SHORTCUT:
+            self._unfinished = shortcut.unfinished
+            if shortcut.waiting:
+                self._scanner.write(shortcut.waiting)
 
     def _read_token(self, id: int) -> None:
         lexicon, outbox = self._lexicon, self._outbox
         if outbox.stopped:
             outbox.place = Place.FRAMING
-        elif (text := lexicon.texts.get(id)) and not self._unfinished:
-            self._write(text, 1)
         elif id in lexicon.end_ids:
             self._progress.count_end_token()
             outbox.place = Place.FRAMING
@@ -197,7 +148,7 @@ class Stream:
             self._turn.foresee(code)
             self._write(text, 1)
         else:  # An id outside the vocabulary has no bytes, as in the tokenizer's own decoding.
-            text, self._unfinished = _decode(self._unfinished + lexicon.pieces.get(id, b""))
+            text, self._unfinished = decode_start(self._unfinished + lexicon.pieces.get(id, b""))
             self._write(text, 1)
 
     def _read_tokens(self, ids: list[int]) -> None:
@@ -205,17 +156,20 @@ class Stream:
         start, size = 0, _LONGEST_RUN
         # A token that is not ordinary has None here and ends a run. So does the None at the end.
         pieces: list[Any] = [*map(self._lexicon.pieces.get, ids), None]
-        end = pieces.index(None)
+        ends = _positions_of_none(pieces)
+        end = next(ends)
         while start < len(ids) and not self._outbox.stopped:
             if start > end:
-                end = pieces.index(None, start)
+                end = next(ends)
             length = min(size, end - start)
             is_safe = self._turn.can_always_batch()
             if length < 2 or self._is_padded or not (is_safe or self._scanner.is_copying):
                 self._read_token(ids[start])
                 start, size = start + 1, max(size, 4)
                 continue
-            text, unfinished = _decode(self._unfinished + b"".join(pieces[start : start + length]))
+            text, unfinished = decode_start(
+                self._unfinished + b"".join(pieces[start : start + length])
+            )
             if is_safe or self._scanner.can_batch(text):
                 self._unfinished = unfinished
                 self._write(text, length)
@@ -235,10 +189,11 @@ class Stream:
             self._scanner.write(text)
 
 
-def _decode(data: bytes) -> tuple[str, bytes]:
-    """The text, and the bytes of an unfinished last character."""
-    text, used = utf_8_decode(data, "replace", False)
-    return text, data[used:]
+def _positions_of_none(pieces: list[Any]) -> Iterator[int]:
+    """`all` finds them several times faster than `list.index`, which compares each item."""
+    rest = iter(pieces)
+    while not all(rest):
+        yield len(pieces) - length_hint(rest) - 1
 
 
 def _start_turn(compiled: CompiledFamily, options: SplitOptions, tail: str) -> Turn:

@@ -63,7 +63,7 @@ class WhitespaceTrimmer(Sink):
             return
         if emitter.fast_path is not self._emitter_path:
             self._emitter_path = path = emitter.fast_path
-            self._own_path = FastPath(path.make, path.triggers, self._holds)
+            self._own_path = FastPath(path.make, path.triggers, self._holds, is_pure=path.is_pure)
         self.fast_path = self._own_path
 
     def can_batch(self, text: str) -> bool:

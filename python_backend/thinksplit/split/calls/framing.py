@@ -116,7 +116,11 @@ class Framing:
         # Without a closer after it, a fence may well end an example.
         if "`" in junk:
             return False
-        is_between_calls = junk.endswith(("}", ")")) and (yield from scanner.peek()) in (",", ";", "{")
+        is_between_calls = junk.endswith(("}", ")")) and (yield from scanner.peek()) in (
+            ",",
+            ";",
+            "{",
+        )
         return bool((yield from scanner.sees(self.openers))) or scanner.is_over or is_between_calls
 
     def _accept_junk(self, scanner: Scanner, tags_only: bool) -> Reading[str]:

@@ -27,7 +27,7 @@ from thinksplit.split.sinks import Buffer, Sink
 
 _JSON_COMMAS = (', "', ',"')
 # A list of strings is copied as if it were one string, which keeps all of it on the fast path.
-_JSON_ITEM_GAP, _JSON_ITEM_GAPS = '", ?"(?=[^"])', ('", "', '","')
+_JSON_ITEM_GAP, _JSON_ITEM_GAPS = ',?", ?"(?=[^"])', ('", "', '","', ',", "', ',","')
 _MOST_QUOTES_AFTER_COMMA = 16
 
 
@@ -242,8 +242,12 @@ class StringReader:
                 position = (yield from self._find_end(most_quotes=0)).position
                 scanner.seek(position)
                 is_found = bool((yield from scanner.accept(terminals(self._quote))))
-                may_close = is_found and (yield from self._bounds.may_end(self._container, self._quote))
-                self._next_quote = _NextQuote(position, is_found or scanner.is_cut, may_close or not is_found)
+                may_close = is_found and (
+                    yield from self._bounds.may_end(self._container, self._quote)
+                )
+                self._next_quote = _NextQuote(
+                    position, is_found or scanner.is_cut, may_close or not is_found
+                )
         return self._next_quote.may_close if self._next_quote.exists else or_else
 
     def _next_item_follows(self) -> Reading[bool]:

@@ -15,7 +15,7 @@ from thinksplit.split.calls.schema import Shape
 from thinksplit.split.calls.values import ANY_JSON, Value
 from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import SPACE, Lexicon, has_code
-from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
+from thinksplit.split.scanner import Reading, Scanner, any_of, lookahead, terminals
 from thinksplit.split.sinks import Buffer
 
 _NEWLINE, _QUOTE = terminals("\n"), terminals('"', "'")
@@ -23,6 +23,7 @@ _PLAIN_KEY = re.compile(r"""[^<>"'=\ud800-\udfff]*""")
 _REST_OF_TAG = lookahead(r"[^<>\n]*>?")
 _TAG_END = re.compile(r"""["']*(?: +\w+=["']?\w*["']?)* *>""")
 _MOST_REPEATS = 3
+_TAG_START = len("</fun")
 
 
 class Tags:
@@ -52,7 +53,12 @@ class Tags:
             *closers,
         )
         self.next_tags = terminals(self.key_open, *closers)
-        self.value_ends = terminals(self.value_close, self.key_open, "</", *closers)
+        self.next_tag_starts = terminals(*(tag[:_TAG_START] for tag in self.next_tags.strings))
+        """A misspelt closer counts only before one of these. So most of HTML's are passed over."""
+        own, following = any_of([value_close, *closers]), self.next_tag_starts
+        could_follow = rf"{any_of(following.strings)}|(?:{any_of(following.starts)})\Z"
+        other_tag = rf"(?!{own})</\w+>(?=[{SPACE}]*(?!{could_follow})[^{SPACE}])"
+        self.value_ends = terminals(value_close, key_open, "</", *closers, skip=other_tag)
         self.key_close_remnants = framing.remnants(*self.key_closes.strings, shortest=1)
         self.value_open_remnants = framing.remnants(self.value_open, shortest=3)
         # A value may well start with `>` or `">`, unless a newline has to come first.
@@ -234,7 +240,9 @@ class TagReader:
         else:
             types = tuple(self._shape.member(key.name).types - {"string"})
         value, has_closer = Value(self._calls, self._framing, types), False
-        while found := (yield from scanner.until(tags.value_ends, value)):
+        # Where the key's tag is `<key>`, any closing tag may be the value's own.
+        wanted = terminals(*tags.value_ends.strings) if key.is_repaired else tags.value_ends
+        while found := (yield from scanner.until(wanted, value)):
             scanner.unread(found)
             if found == tags.key_open:
                 ends = (has_code(found) or value.newline) and (yield from self.key_follows())
@@ -306,14 +314,23 @@ class TagReader:
             scanner.skip(closer)
             if closer == tags.value_close or (key.is_repaired and closer == f"</{key.name}>"):
                 ends = yield from self._next_tag_follows(tags)
-            elif closer == f"</{key.name}>" or self._framing.is_closing_tag(closer):
-                ends = (yield from self.key_follows()) or (yield from self._call_ends(tags))
-                ends = ends and not scanner.is_cut
             else:
-                ends = False
+                ends = yield from self._is_misspelt_closer(key, closer)
             if not ends:
                 scanner.seek(start)
         return ends
+
+    def _is_misspelt_closer(self, key: _Key, tag: str) -> Reading[bool]:
+        """From after the tag."""
+        scanner = self._scanner
+        with scanner.looking_ahead():
+            yield from scanner.space()
+            is_last = scanner.is_over and not scanner.is_cut
+            if not (is_last or (yield from scanner.sees(key.tags.next_tag_starts))):
+                return False
+        if tag != f"</{key.name}>" and not self._framing.is_closing_tag(tag):
+            return False
+        return (yield from self.key_follows()) or (yield from self._call_ends(key.tags))
 
     def _next_tag_follows(self, tags: Tags) -> Reading[bool]:
         """From after a value's own closer. If so, repeats of that closer are consumed."""
