@@ -5,6 +5,7 @@
 
 import json
 import random
+import re
 from typing import NamedTuple
 
 from tests.core.models import Outcome, model, random_groups, tool
@@ -75,6 +76,27 @@ class Case:
         if self.damage == "drop" and self.before.endswith("\n"):
             self.after = self.after.removeprefix("\n")  # A tag goes with its line.
         self.text = self.before + self._damaged(self.piece.text) + self.after
+
+    @property
+    def may_be_recovered(self):
+        """The rules read no call without a real opener, and never close a string that ends one."""
+        family, piece = self.subject.family, self.piece.text
+        syntax = family.calls[0] if family.calls else None
+        opener = (syntax.open or syntax.call_open).strip() if syntax else "<|channel|>"
+        if not opener:  # Then the head has to be whole.
+            is_unopened = self.before.rpartition("\n")[2].count(":") < 2
+        else:
+            is_unopened = piece == opener and self.damage != "double"
+        is_quote = piece in ('"', "'", getattr(syntax, "quote", None))
+        rest_of_call = re.split(r"\n|, \w+\(|\[TOOL_CALLS\]|call_?[|｜]>|end[|｜]>", self.after)[0]
+        return not (
+            is_unopened or (is_quote and self.damage == "drop" and piece not in rest_of_call)
+        )
+
+    @property
+    def is_well_formed_all_the_same(self):
+        """MiniMax's `">` twice is just how a value that starts with `">` is written."""
+        return (self.damage, self.piece.text) == ("double", '">') and "<parameter" in self.before
 
     def _call(self):
         function = self.rng.choice(TOOLS)["function"]

@@ -13,8 +13,8 @@ import msgspec
 from tests.core.models import Outcome, model, random_groups, tool
 from tests.core.writing import write_turn
 from thinksplit import CallStart, collect
-from thinksplit.split.scanner import Scanner
 from thinksplit.split.family import JsonSyntax
+from thinksplit.split.scanner import Scanner
 
 SUBJECTS = [
     *((name, None) for name in ("qwen3", "qwen3_5", "nanbeige", "gpt_oss", "gemma4", "lfm2")),

@@ -25,7 +25,8 @@ def check(family, output, content, calls, ended="stop", tools=TOOLS):
         ('{"name": "f", "arguments": "{\\"a\\": \\"x\\"}"}', "", [F]),
         ('{"name": "f" "arguments" {"a": "x"}}', "", [F]),
         ('{"name": "f", "arguments": {"a": "x"}', "", [F]),
-        ('{"name": "f", "arguments": {"a": "x"', "", [("f", '{"a": "x"')]),
+        ('{"name": "f", "arguments": {"a": "x"', "", [F]),
+        ("{'name': 'f', 'arguments': {'a': 'x'}}", "", [F]),
         ('[{"name": "f", "arguments": {"a": "x"}}, {"name": "g"}]', "", [F, G]),
         ('{"name": "g"}\n{"name": "g"}', "", [G, G]),
         ('{"name": "g"} done', "done\n", [G]),
@@ -41,7 +42,7 @@ def test_json_objects(body, content, calls):
 
 
 @pytest.mark.parametrize(
-    "body", ["", "{}", "{'name': 'f'}", '{"name": 3}', '{"name": ""}', '{"arguments": {"a": 1}}']
+    "body", ["", "{}", "{'name': 'h'}", '{"name": 3}', '{"name": ""}', '{"arguments": {"a": 1}}']
 )
 def test_a_json_block_without_a_name_is_verbatim(body):
     text = f"So:\n<tool_call>\n{body}\n</tool_call>\n"
@@ -50,15 +51,15 @@ def test_a_json_block_without_a_name_is_verbatim(body):
 
 def test_a_broken_block_leaves_its_neighbours_alone():
     call = '<tool_call>{"name": "g"}</tool_call>'
-    check("qwen3", f"<tool_call>\n{call}", "<tool_call>", [G])
+    check("qwen3", f"<tool_call>So\n{call}", "<tool_call>So", [G])
     check("qwen3", f'<tool_call>{{"name": "f", "arguments": {{{call}', "", [("f", "{"), G])
     check("qwen3", f'{call}\n<tool_call>{{"na', '<tool_call>{"na', [G], "length")
 
 
 def test_a_string_without_its_last_quote_swallows_no_text():
-    broken = '<tool_call>\n{"name": "f\n</tool_call>'
+    broken = '<tool_call>\n{"name": "h\n</tool_call>'
     check("qwen3", f'{broken}\n<tool_call>{{"name": "g"}}</tool_call>', broken, [G])
-    check("qwen3", '<tool_call>{"name": "g", "oops\n</tool_call>Hi', '"oops\nHi', [G])
+    check("qwen3", '<tool_call>{"name": "g", "oops\n</tool_call>Hi', ', "oops\nHi', [G])
     check("qwen3", '<tool_call>{"name": "g", "id": "c</tool_call>Hi', '"c</tool_call>Hi', [G])
     check("qwen3", '<tool_call>{"name": "g", "argu', "", [("g", "")], "length")
 
@@ -166,10 +167,14 @@ def test_tags(output, content, calls):
 @pytest.mark.parametrize(
     "value",
     [
-        "</parameter>",
+        "</parameter> x",
         "</parameter>\n</parameter> x",
         "</function>\n</tool_call>\nmore",
-        "x\n<parameter=n>\n3",
+        "x\n<parameter=m>\n3",
+        "x <parameter=n>\n3",
+        "x\n<parameter=a>\n3",
+        "<a>x</a>",
+        "</param>",
         "<tool_call>\n<function=g>\n",
         "\n\n",
     ],
@@ -262,7 +267,8 @@ def test_glm_names_and_raw_newlines():
         ("a={'k': 1, 2: \"v\"}, b=plain words", {"a": {"k": 1, "2": "v"}, "b": "plain words"}),
         (r"a='\x41\u00e9\U0001F980\ud83e\udd80\d\'\n'", {"a": "Aé🦀🦀\\d'\n"}),
         ("a='''x'y''', b='', c='raw\nline'", {"a": "x'y", "b": "", "c": "raw\nline"}),
-        ("a='it's 'odd', no?', b='f('x')'", {"a": "it's 'odd', no?", "b": "f('x')"}),
+        ("a='it's 'odd', no?', n=1", {"a": "it's 'odd', no?", "n": 1}),
+        ("n=1, a='f('x', b='y')'", {"n": 1, "a": "f('x', b='y')"}),
         ("a='<|tool_call_end|>'", {"a": "<|tool_call_end|>"}),
     ],
 )
@@ -281,7 +287,7 @@ def test_keys_need_not_be_identifiers(key):
 @pytest.mark.parametrize("bracket", ["", "]"])
 def test_a_python_string_ends_before_the_closer(bracket):
     output = f"<|tool_call_start|>[f(a='x'{bracket}<|tool_call_end|>Done."
-    check("lfm2", output, "Done.", [("f", '{"a": "x"')])
+    check("lfm2", output, "Done.", [F])
 
 
 def test_what_no_literal_can_say_is_content():

@@ -135,7 +135,7 @@ def test_a_stop_string_deep_in_a_long_answer(qwen):
 
 def test_an_end_token_is_dropped_wherever_it_stands(qwen):
     outcome = qwen.split("a<|im_end|> b</think>c<|endoftext|> d<|im_end|>", tail="<think>")
-    assert outcome == ("a b", "c d", [], "stop", 8, 3)
+    assert outcome == ("a b", "c d", [], "stop", 8, 3, (), ())
 
 
 def test_calls_that_end_reasoning_are_not_counted_as_reasoning(qwen):
@@ -150,7 +150,8 @@ def test_text_is_released_as_soon_as_it_is_certain(qwen):
         ("a </th", [Reasoning("a </th")]),
         ("\n", []),
         ("<tool_call>", []),
-        (" no", [Reasoning("\n<tool_call> no")]),
+        (" no", []),  # It could be the start of a namespace.
+        (" call", [Reasoning("\n<tool_call> no call")]),
         ("</think>\n\nb <", [Content("b <")]),
     ]
     assert [(text, stream.feed(qwen.encode(text))) for text, _ in steps] == steps

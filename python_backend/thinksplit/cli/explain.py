@@ -13,6 +13,7 @@ from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.replay.recordings import Recording, read_recordings
 from thinksplit.errors import RequestError, SetupError
 from thinksplit.split.events import Event, collect
+from thinksplit.split.notes import REPAIRS, TEXT_REASONS
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.scanner import Ending
 from thinksplit.split.stream import Place
@@ -117,6 +118,8 @@ class _Explainer:
                 ("reasoning", _quoted(result.reasoning)),
                 ("content", _quoted(result.content)),
                 *calls,
+                *(("repaired", f"{kind}: {REPAIRS[kind]}") for kind in result.repairs),
+                *(("kept as text", f"{why}: {TEXT_REASONS[why]}") for why in result.kept_as_text),
                 (
                     "finish reason",
                     "error" if recording.finish_reason == "error" else result.finish_reason,

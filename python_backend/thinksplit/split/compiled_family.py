@@ -19,8 +19,7 @@ class BlockMarkers:
         self.open = terminals(self.open_text)
         self.close_text = lexicon.encode_marker(block.close) if block else ""
         self.close = terminals(self.close_text)
-        self.special_open = self.open_text if self.open_text in lexicon.special_codes else ""
-        self.special_close = self.close_text if self.close_text in lexicon.special_codes else ""
+        self.special = tuple(lexicon.special_codes & {self.open_text, self.close_text})
         """A marker that is a special token stands for no text, so it is framing anywhere."""
         label = block.label if block else ""
         word, newline = lexicon.encode_marker(label), label[len(label.rstrip()) :]

@@ -110,7 +110,7 @@ class MarkedTurn(Turn):
     def _copy_reasoning(self, sink: Sink) -> Reading[tuple[bool, int]]:
         """Returns whether the block was closed, and the count of reasoning tokens at its end."""
         scanner, progress, markers = self.scanner, self.progress, self._compiled.reasoning
-        code, wanted = CodeTracker(sink), terminals(markers.close_text, markers.special_open)
+        code, wanted = CodeTracker(sink), terminals(markers.close_text, *markers.special)
         while True:
             found = yield from scanner.until(wanted, code)
             count = progress.reasoning_tokens(progress.tokens)
@@ -127,9 +127,6 @@ class MarkedTurn(Turn):
                 yield from self._accept_opener(markers)
 
     def _read_late_block(self) -> Reading[None]:
-        self.progress.note_block_start(
-            within=1 if len(self._compiled.reasoning.open_text) == 1 else 2
-        )
         self._make_way_for_reasoning()
         self._reasoning.drop_newlines()
         yield from self._read_reasoning()
@@ -139,28 +136,29 @@ class MarkedTurn(Turn):
     def _read_answer(self) -> Reading[None]:
         scanner, content, reader = self.scanner, self._content, self._compiled.calls
         markers = self._compiled.reasoning
-        special = markers.special_open, markers.special_close
+        special = markers.special
         self._code = CodeTracker(content, "`~" if self._reads_calls else "`")
-        self._text: Sink = self._code if self._reads_calls or any(special) else content
-        starts = (*reader.openers, *reader.bare_starts.strings)
-        usual = (*(starts if self._reads_calls else reader.token_openers), *special)
+        self._text: Sink = self._code if self._reads_calls or special else content
+        starts = reader.starts if self._reads_calls else reader.token_openers
         owed: tuple[str, ...] = ()  # The closers of a call that stray text has interrupted.
         while not scanner.is_over:
             if not content.has_text:
                 yield from self._skip_framing()
             if content.is_after_call:
                 yield from scanner.space(self._text)
+                # A marker that is spelled as text may have begun a token ago, like a closer.
+                self.progress.note_block_start(within=1 if has_code(markers.open_text) else 2)
                 if (yield from scanner.sees(markers.open)):
                     yield from self._read_late_block()
                     continue
             self.reading = Place.CONTENT
-            wanted = terminals(*usual, *owed, self._compiled.answer.close_text)
+            wanted = terminals(*starts, *special, *owed, self._compiled.answer.close_text)
             found = yield from scanner.until(wanted, self._text)
             if found in owed:
                 owed = owed[owed.index(found) + 1 :]
             elif found in starts:
                 owed = yield from self._read_opener(found)
-            elif found and found in special:
+            elif found in special:
                 yield from self._read_special(found)
 
     def _skip_framing(self) -> Reading[None]:
@@ -180,6 +178,7 @@ class MarkedTurn(Turn):
             scanner.skip(marker)
             self._text.write(scanner.generated(marker))
         elif marker == self._compiled.reasoning.open_text:
+            self.progress.note_block_start(within=1)
             yield from self._read_late_block()
         else:
             scanner.skip(marker)

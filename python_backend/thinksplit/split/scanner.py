@@ -162,7 +162,7 @@ class Scanner(Sink):
 
     def _restrict(self, path: FastPath) -> FastPath:
         wanted = self._terminals
-        if wanted.skips and not path.triggers and not path.endings:
+        if wanted.skips and not (path.triggers or path.endings or path.ordinary_start):
             return FastPath(path.make, ordinary_start=wanted.ordinary_start, is_pure=path.is_pure)
         return path.unless(wanted.initials)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
+from thinksplit.split.notes import REPAIRS, TEXT_REASONS
 from thinksplit.steps.backend import log
 from thinksplit.steps.stream_state import StreamRecord
 
@@ -19,15 +20,19 @@ _METRICS = {
     "requests_total": ("COUNTER", "Ended requests, by finish reason"),
     "reasoning_cut_short_total": ("COUNTER", "Requests that ran out of tokens while reasoning"),
     "malformed_calls_total": ("COUNTER", "Tool calls whose arguments are not a JSON object"),
+    "call_repairs_total": ("COUNTER", "Requests with a tool call that was repaired, by kind"),
+    "calls_kept_as_text_total": ("COUNTER", "Requests in which a call stayed text, by reason"),
     "time_to_first_token_seconds": ("HISTOGRAM", "From a request's arrival to its first token"),
     "time_to_first_answer_token_seconds": (
         "HISTOGRAM",
         "From a streamed request's arrival to its first content or tool call",
     ),
 }
-_LABELS = {
+_LABELS: dict[str, tuple[str, list[str]]] = {
     "tokens_total": ("kind", ["prompt", "cached", "reasoning", "answer"]),
     "requests_total": ("finish_reason", ["stop", "length", "tool_calls", "aborted", "error"]),
+    "call_repairs_total": ("kind", list(REPAIRS)),
+    "calls_kept_as_text_total": ("reason", list(TEXT_REASONS)),
 }
 
 
@@ -82,15 +87,17 @@ class Metrics:
 
     def _account(self, ended: StreamRecord) -> dict[tuple[str, str], int]:
         """Logs a stream and observes its times. Returns what it adds to the counters."""
+        notes = {"repairs": ended.repairs, "kept_as_text": ended.kept_as_text}
         log.info(
             "request id=%s finish=%s prompt_tokens=%d output_tokens=%d reasoning_tokens=%d "
-            "seconds=%.3f",
+            "seconds=%.3f%s",
             json.dumps(ended.request_id[:128]),
             ended.ending,
             ended.input_tokens,
             ended.output_tokens,
             ended.reasoning_tokens,
             ended.seconds,
+            "".join(f" {field}={','.join(kinds)}" for field, kinds in notes.items() if kinds),
         )
         self._observe("time_to_first_token_seconds", ended.first_token_seconds)
         self._observe("time_to_first_answer_token_seconds", ended.first_answer_seconds)
@@ -102,6 +109,8 @@ class Metrics:
             ("tokens_total", "answer"): ended.output_tokens - ended.reasoning_tokens,
             ("reasoning_cut_short_total", ""): ended.was_cut_in_reasoning,
             ("malformed_calls_total", ""): ended.malformed_calls,
+            **{("call_repairs_total", kind): 1 for kind in ended.repairs},
+            **{("calls_kept_as_text_total", reason): 1 for reason in ended.kept_as_text},
         }
 
     def _observe(self, name: str, seconds: float | None) -> None:

@@ -33,6 +33,8 @@ class StreamRecord:
     reasoning_tokens: int
     was_cut_in_reasoning: bool
     malformed_calls: int
+    repairs: tuple[str, ...] = ()
+    kept_as_text: tuple[str, ...] = ()
 
 
 class StreamState:
@@ -106,6 +108,8 @@ class StreamState:
             reasoning_tokens=self.stream.reasoning_tokens,
             was_cut_in_reasoning=self._was_cut_in_reasoning,
             malformed_calls=sum(not _is_json_object(arguments) for arguments in calls),
+            repairs=self._finish.repairs if self._finish else (),
+            kept_as_text=self._finish.kept_as_text if self._finish else (),
         )
 
     def _age(self) -> float:

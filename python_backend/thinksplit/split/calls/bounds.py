@@ -96,7 +96,7 @@ class Bounds:
         trailer = yield from self._scanner.take(_CALL_TRAILER)
         if "]" in trailer or (yield from self.at_bound()) or (yield from self.next_call_starts()):
             return True
-        return (yield from self._scanner.peek()) in (",", "<")
+        return (yield from self._scanner.peek()) in (",", "<", ">")
 
     def _key_may_follow(self, container: Container, quote: str, has_comma: bool) -> Reading[bool]:
         scanner, framing = self._scanner, self._framing

@@ -57,6 +57,7 @@ class Grammar:
         self, scanner: Scanner, calls: CallSink, offered_only: bool
     ) -> Reading[tuple[str, ...]]:
         """Read on from after a call. Returns the closers that stray text has kept from coming."""
+        openers = self._framing.openers
         while True:
             leftover = scanner.end_capture()
             scanner.start_capture(leftover)
@@ -74,20 +75,24 @@ class Grammar:
                 return owed
             start = scanner.position
             has_next = yield from self._next(scanner)
+            head = scanner.position
             if has_next and (yield from self._read_call(scanner, calls, offered_only)):
                 continue
-            may_recover = has_next or (
-                owed and calls.was_complete and not (yield from scanner.sees(self._framing.openers))
-            )
+            is_in_block = bool(owed) and calls.was_complete
+            may_recover = has_next or (is_in_block and not (yield from scanner.sees(openers)))
             if (
                 may_recover
                 and not offered_only
                 and (yield from self.recover(scanner, calls, start))
             ):
                 continue
-            if owed and not has_next and not scanner.is_cut:
+            if has_next and (self.call_open or scanner.position > head):
+                if self.openers:
+                    calls.note_text("unknown_name" if offered_only else "no_name")
+                return ()  # The broken call is returned verbatim, with its closers.
+            if owed and not scanner.is_cut:
                 calls.note_repair("tag")
-            return () if has_next else owed
+            return owed
 
     def recover(self, scanner: Scanner, calls: CallSink, start: int) -> Reading[bool]:
         """Read again from `start`, as a damaged call. If that fails too, nothing has changed."""

@@ -75,6 +75,8 @@ class JsonGrammar(ListGrammar):
             if not key.is_sound:
                 calls.note_repair("head")
             if not has_arguments and (yield from _holds_arguments(scanner, key, shape)):
+                if key.name not in _ARGUMENT_KEYS:
+                    calls.note_repair("head")
                 has_arguments = True
                 is_whole = yield from self._read_arguments(scanner, calls, shape)
                 continue
@@ -153,7 +155,7 @@ class JsonGrammar(ListGrammar):
         return is_whole, value.text
 
     def _read_arguments(self, scanner: Scanner, calls: CallSink, shape: Shape) -> Reading[bool]:
-        arguments: Arguments | None = Arguments.BRACE
+        arguments = Arguments.BRACE
         if (yield from scanner.peek()) != "{":
             with scanner.marked() as start:
                 is_whole, value = yield from self._read_value(scanner)
@@ -163,11 +165,12 @@ class JsonGrammar(ListGrammar):
                     return True
                 end = scanner.position
                 scanner.seek(start)
-                arguments = yield from self.recovery.find_other_arguments(scanner, calls, shape)
-                if arguments is None:
+                found = yield from self.recovery.find_other_arguments(scanner, calls, shape)
+                if found is None:
                     scanner.seek(end)
                     calls.write(value.removesuffix('"'))  # A lone string would be valid JSON.
                     return False
+                arguments = found
         return (yield from self.recovery.read_arguments(scanner, calls, shape, arguments, True))
 
     def _as_arguments(self, value: str) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from json.encoder import encode_basestring as quoted
 
 import msgspec
 
 from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
-from thinksplit.split.sinks import Sink
+from thinksplit.split.sinks import FastPath, Sink
 
 __all__ = [
     "CONSTANTS",
@@ -31,7 +32,6 @@ _DIGIT_GAP = re.compile("(?<=[0-9])_(?=[0-9])")
 _DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
 _STRING_END = terminals('"', skip=r"\\.", waits=("\\",))
 _WHOLE_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_NEED_ESCAPES = frozenset(['"', "\\", *map(chr, range(0x20))])
 
 
 def structure_or(*markers: str) -> Terminals:
@@ -104,7 +104,12 @@ class StringWriter(Sink):
     def __init__(self, sink: Sink, spell: Callable[[str], str]) -> None:
         self._sink = sink
         self._spell = spell
-        self.fast_path = sink.fast_path.unless(_NEED_ESCAPES) if sink.fast_path else None
+        self.fast_path = _escaping(sink.fast_path) if sink.fast_path else None
 
     def write(self, text: str) -> None:
         self._sink.write(quoted(self._spell(text))[1:-1])
+
+
+@lru_cache(maxsize=64)  # Streams share what they learn of a fast path only if it is the same one.
+def _escaping(path: FastPath) -> FastPath:
+    return path._replace(make=lambda text: path.make(quoted(text)[1:-1]))

@@ -1,13 +1,14 @@
 """Reading literals as they come: JSON's, Python's and those with bare keys.
 
 Well-formed JSON is copied byte for byte. The other two, and damage that has one meaning, are
-translated. Nesting is kept in linked containers, so that no depth can exhaust Python's stack.
+translated.
 """
 
 import re
 from collections.abc import Callable
 
 from thinksplit.split.calls.bounds import CLOSERS, GAP, NEXT_JSON_ITEM, Bounds
+from thinksplit.split.calls.brackets import CLOSER_OF, Brackets
 from thinksplit.split.calls.framing import Framing
 from thinksplit.split.calls.json_text import copy_container, quoted, scalar, scalar_start
 from thinksplit.split.calls.keys import Key, read_key
@@ -17,14 +18,12 @@ from thinksplit.split.calls.strings import Outcome, StringReader
 from thinksplit.split.calls.unquoted import read_unquoted
 from thinksplit.split.lexicon import SPACE
 from thinksplit.split.notes import Repair
-from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
+from thinksplit.split.scanner import Reading, Scanner, lookahead
 from thinksplit.split.sinks import Buffer, Sink
 
-_CLOSER_OF = {"{": "}", "[": "]", "(": ")"}
 _SCALAR = re.compile(r"[\w.+-]*")
 _COLONS = re.compile(f"[{SPACE}:=]*")
 _AFTER_SPACE = lookahead(f"[{SPACE}]*")
-_TRAILING_CLOSERS = lookahead(rf"[{SPACE}}}\])]*")
 
 
 class LiteralReader:
@@ -46,13 +45,7 @@ class LiteralReader:
         self._framing = framing
         self._is_json = is_json
         self._bounds = Bounds(scanner, framing, is_json, offers)
-        self._container: Container | None = None
-        self._depth = 0
-        self._is_enveloped = False
-        self._closed_objects: list[Container] = []
-        self._last_closed: Container | None = None
-        """Set while nothing has followed its closer."""
-        self._has_nested_object = self._has_guessed = self._may_be_shifted = False
+        self._brackets = Brackets(scanner, out, note, framing, self._bounds, is_json)
 
     def read_arguments(
         self, opener: str, shape: Shape, is_enveloped: bool = False
@@ -61,8 +54,8 @@ class LiteralReader:
 
         `is_enveloped` says that they are a member of a JSON call, whose own brace should follow.
         """
-        self._is_enveloped = is_enveloped
-        self._open(opener, True, shape).takes_positions = opener == "("
+        self._brackets.is_enveloped = is_enveloped
+        self._brackets.open(opener, True, shape).takes_positions = opener == "("
         return self._read()
 
     def read_value(self, shape: Shape) -> Reading[bool]:
@@ -72,20 +65,22 @@ class LiteralReader:
 
     def _read(self) -> Reading[bool]:
         scanner, outcome = self._scanner, Outcome.WHOLE
-        while self._container and outcome is Outcome.WHOLE:
-            container = self._container
+        while self._brackets.innermost and outcome is Outcome.WHOLE:
+            container = self._brackets.innermost
             if self._is_json and container.is_keyed and (yield from self._copy_key(container)):
                 outcome = yield from self._read_value(container)
                 continue
             gap = yield from scanner.take(GAP)
             if (yield from self._bounds.at_bound()):
-                outcome = yield from self._end_at_bound(gap)
+                outcome = yield from self._brackets.end_at_bound(gap)
             elif (following := (yield from scanner.peek())) in CLOSERS:
-                outcome = yield from self._read_closer(container, gap, following)
+                outcome = yield from self._brackets.read_closer(container, gap, following)
             else:
                 outcome = yield from self._read_item(container, gap)
         if outcome is Outcome.BROKEN and self._is_json:
-            yield from copy_container(scanner, self._out, self._framing.structure, self._depth)
+            yield from copy_container(
+                scanner, self._out, self._framing.structure, self._brackets.depth
+            )
         return outcome is Outcome.WHOLE
 
     # Items.
@@ -105,7 +100,7 @@ class LiteralReader:
         if not container.is_keyed:
             if not self._is_json and (yield from self._parents_key_follows(container)):
                 scanner.unread(gap)
-                return self._supply_closer(container)
+                return self._brackets.supply_closer(container)
             self._out.write(self._comma(container, gap))
             self._begin_item(container)
         elif key := (yield from read_key(scanner, self._framing, container.expected)):
@@ -123,7 +118,7 @@ class LiteralReader:
         following = yield from scanner.peek()
         if container.is_empty and (yield from self._opener_repeats(container, following)):
             scanner.skip(following)
-            container.closer = _CLOSER_OF[following]
+            container.closer = CLOSER_OF[following]
             self._note("bracket")
             return Outcome.WHOLE
         if container.takes_positions and (position := (yield from self._position(container))):
@@ -134,7 +129,7 @@ class LiteralReader:
         is_next_call = not parent and (yield from self._bounds.next_call_starts())
         scanner.unread(gap)
         if is_next_call or (following == "{" and parent and not parent.is_keyed):
-            return self._supply_closer(container)
+            return self._brackets.supply_closer(container)
         return Outcome.BROKEN
 
     def _opener_repeats(self, container: Container, opener: str) -> Reading[bool]:
@@ -145,7 +140,7 @@ class LiteralReader:
         with scanner.looking_ahead():
             scanner.skip(opener)
             yield from scanner.space()
-            is_empty = (yield from scanner.peek()) == _CLOSER_OF[opener]
+            is_empty = (yield from scanner.peek()) == CLOSER_OF[opener]
             key = yield from read_key(scanner, self._framing, container.expected)
         first = next(iter(container.expected), None)
         if container.takes_positions and first and container.shape.member(first).allows("object"):
@@ -157,7 +152,7 @@ class LiteralReader:
         scanner = self._scanner
         with scanner.looking_ahead():
             is_value = (
-                (yield from scanner.peek()) in _CLOSER_OF
+                (yield from scanner.peek()) in CLOSER_OF
                 or (yield from scanner.sees(self._framing.quotes))
                 or scalar((yield from scanner.take(_SCALAR)))
             )
@@ -172,7 +167,7 @@ class LiteralReader:
         return bool(key and key.has_colon and key.name in parent.expected)
 
     def _begin_item(self, container: Container, key: str | None = None) -> None:
-        container.is_empty, self._last_closed = False, None
+        container.is_empty, self._brackets.last_closed = False, None
         if key is not None:
             container.key, container.keys[key] = key, None
 
@@ -215,7 +210,7 @@ class LiteralReader:
             )
         if scanner.ends_in(framing.quotes) or (yield from self._bounds.at_bound()):
             return Outcome.OPEN
-        if following in _CLOSER_OF:
+        if following in CLOSER_OF:
             yield from self._open_value(following, container.value_shape)
             return Outcome.WHOLE
         word = yield from scanner.take(_SCALAR)
@@ -252,22 +247,10 @@ class LiteralReader:
         parts = self._scanner, self._out, self._note, self._framing, self._bounds
         return StringReader(*parts, container, quote, self._is_json).read()
 
-    # Brackets.
-
-    def _open(self, opener: str, is_keyed: bool, shape: Shape) -> Container:
-        parent = self._container
-        if parent:
-            parent.holds_list |= not is_keyed
-            self._has_nested_object |= is_keyed
-        self._out.write("{" if is_keyed else "[")
-        self._container = Container(_CLOSER_OF[opener], is_keyed, shape, parent)
-        self._depth += 1
-        return self._container
-
     def _open_value(self, opener: str, shape: Shape) -> Reading[None]:
         self._scanner.skip(opener)
         is_keyed = opener == "{" and (self._is_json or not (yield from self._is_set(shape)))
-        self._open(opener, is_keyed, shape)
+        self._brackets.open(opener, is_keyed, shape)
 
     def _is_set(self, shape: Shape) -> Reading[bool]:
         scanner = self._scanner
@@ -277,109 +260,6 @@ class LiteralReader:
                 return False
             key = yield from read_key(scanner, self._framing, shape.keys)
             return key is None or (key.is_cut and not shape.allows("object"))
-
-    def _close(self, container: Container, gap: str = "") -> Outcome:
-        if "," in gap and self._is_json:
-            self._note("separator")
-        is_kept = self._is_json and "," not in gap
-        self._out.write(gap * is_kept + ("}" if container.is_keyed else "]"))
-        self._container, self._last_closed = container.parent, container
-        self._depth -= 1
-        if container.is_keyed and container.parent and container.parent.is_keyed:
-            self._closed_objects.append(container)
-        return Outcome.WHOLE
-
-    def _read_closer(self, container: Container, gap: str, closer: str) -> Reading[Outcome]:
-        scanner, last, parent = self._scanner, self._last_closed, container.parent
-        if closer == container.closer:
-            scanner.skip(closer)
-            if not parent and (self._has_nested_object or self._has_guessed):
-                return (yield from self._close_arguments(container, gap))
-            return self._close(container, gap)
-        if last and last.closer == closer and (yield from self._is_doubled(last, container)):
-            scanner.skip(closer)
-            self._note("bracket")
-            self._has_guessed = True
-            return Outcome.WHOLE
-        is_outer = closer == parent.closer if parent else (yield from self._is_last(closer))
-        scanner.unread(gap)
-        return self._supply_closer(container) if is_outer else Outcome.BROKEN
-
-    def _is_doubled(self, closed: Container, parent: Container) -> Reading[bool]:
-        """Whether a second closer can belong neither to a missing opener nor to an outer one."""
-        if not closed.is_keyed:
-            return parent.is_keyed and not (closed.holds_list or closed.shape.item.allows("array"))
-        if parent.is_keyed:
-            return True
-        with self._scanner.looking_ahead():
-            self._scanner.skip(closed.closer)
-            yield from self._scanner.take(GAP)
-            return (yield from self._scanner.peek()) in (parent.closer, "{")
-
-    def _is_last(self, closer: str) -> Reading[bool]:
-        with self._scanner.looking_ahead():
-            self._scanner.skip(closer)
-            yield from self._scanner.space()
-            return (yield from self._bounds.at_bound()) and not self._scanner.is_cut
-
-    def _end_at_bound(self, gap: str) -> Reading[Outcome]:
-        """Brackets may be missing where a call ends in the usual way, and with no item to come."""
-        scanner, closers = self._scanner, self._framing.closers
-        is_usual = scanner.is_over or not closers.strings or (yield from scanner.sees(closers))
-        if scanner.is_cut or "," in gap or not is_usual:
-            self._out.write(gap if self._is_json and scanner.is_over else gap.strip(SPACE))
-            return Outcome.OPEN
-        while self._container:
-            if self._supply_closer(self._container) is not Outcome.WHOLE:
-                return Outcome.OPEN
-        return Outcome.WHOLE
-
-    def _supply_closer(self, container: Container) -> Outcome:
-        """Not if the bracket that is missing could as well be one further inside."""
-        is_in_doubt = container.holds_list and not container.is_keyed
-        if is_in_doubt or container.may_hold_parents_keys() or self._may_have_shifted():
-            return Outcome.BROKEN
-        self._note("bracket")
-        self._has_guessed = True
-        return self._close(container)
-
-    def _may_have_shifted(self) -> bool:
-        self._may_be_shifted |= any(each.may_hold_parents_keys() for each in self._closed_objects)
-        self._closed_objects.clear()
-        return self._may_be_shifted
-
-    def _close_arguments(self, root: Container, gap: str) -> Reading[Outcome]:
-        """One brace too many or too few further inside makes the wrong one look like the last."""
-        scanner = self._scanner
-        goes_on = yield from self._more_arguments_follow(root)
-        trailer = yield from scanner.look(_TRAILING_CLOSERS)
-        closers = "".join(trailer[0].split())
-        if trailer["next"] != ",":
-            closers = closers.removesuffix("]")  # That of a list of calls.
-        has_surplus = goes_on or len(closers) > self._is_enveloped
-        if has_surplus and (self._has_guessed or not all(k in root.shape.keys for k in root.keys)):
-            return Outcome.OPEN
-        if goes_on:
-            self._note("bracket")
-            return Outcome.WHOLE
-        is_cut = scanner.ending == "length" and not trailer["next"]
-        is_short = self._is_enveloped and not (closers or is_cut or trailer["next"] == ",")
-        return Outcome.OPEN if is_short and self._may_have_shifted() else self._close(root, gap)
-
-    def _more_arguments_follow(self, root: Container) -> Reading[bool]:
-        scanner = self._scanner
-        with scanner.looking_ahead():
-            if "," not in (yield from scanner.take(GAP)):
-                return False
-            key = yield from read_key(scanner, self._framing, root.expected)
-            if not (key and key.has_colon and key.name in root.expected):
-                return False
-            if not self._is_enveloped:
-                return True
-            # With no brace to spare, the call is well-formed and that key is no argument.
-            yield from copy_container(scanner, Buffer(), self._framing.structure, depth=1)
-            yield from scanner.space()
-            return bool((yield from scanner.sees(terminals("}"))))
 
 
 def translate_literal(

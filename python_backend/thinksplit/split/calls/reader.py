@@ -32,6 +32,7 @@ class CallReader:
         self.openers = tuple(self._by_opener)
         self.token_openers = tuple(filter(has_code, self.openers))
         self.bare_starts = terminals(*self._by_bare_start)
+        self.starts = (*self.openers, *self._by_bare_start)
 
     def read(
         self, scanner: Scanner, calls: CallSink, opener: str, at_line_start: bool

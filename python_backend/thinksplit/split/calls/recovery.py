@@ -14,7 +14,9 @@ from thinksplit.split.calls.keys import read_key
 from thinksplit.split.calls.literals import LiteralReader, translate_literal
 from thinksplit.split.calls.names import Names
 from thinksplit.split.calls.schema import Shape
-from thinksplit.split.calls.tags import TagReader, Tags
+from thinksplit.split.calls.tag_keys import TagKeys
+from thinksplit.split.calls.tag_spelling import Tags
+from thinksplit.split.calls.tags import TagReader
 from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import Lexicon
 from thinksplit.split.scanner import Reading, Scanner, terminals
@@ -46,18 +48,19 @@ class Recovery:
         self._encode = lexicon.encode_marker
 
     @cached_property
-    def _tags(self) -> list[Tags]:
+    def _tags(self) -> dict[str, Tags]:
         """The syntax's own, and those that models of any family slip into."""
         framing = self.framing
         key_open, key_close, value_open, value_close = map(
             self._encode, ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
         )
-        return [
-            *self._own_tags,
+        known = [
             Tags(framing, "<parameter=", ">", "</parameter>", is_framed=True),
             Tags(framing, '<parameter name="', '">', "</parameter>"),
             Tags(framing, key_open, key_close, value_close, value_open),
         ]
+        spellings = {tags.key_open: tags for tags in self._own_tags}
+        return spellings | {tags.key_open: tags for tags in known if tags.key_open not in spellings}
 
     def start_call(
         self, scanner: Scanner, calls: CallSink, written: str, id: str = "", may_be_id: bool = True
@@ -86,7 +89,7 @@ class Recovery:
                 name, written = found
                 scanner.skip(written)
                 shape = calls.shape(name) or Shape.of({})
-                arguments = yield from self._find_arguments(scanner, calls, shape)
+                arguments = yield from self._find_arguments(scanner, shape)
             if arguments is None:
                 scanner.seek(start)
                 return False
@@ -105,21 +108,18 @@ class Recovery:
     ) -> Reading[Arguments | None]:
         """For a call that has started, and does not go on as its grammar says."""
         start = scanner.position
-        arguments = yield from self._find_arguments(scanner, calls, shape)
+        arguments = yield from self._find_arguments(scanner, shape)
         if arguments is not None and scanner.position > start:
             calls.note_repair("head")
         elif arguments not in (None, Arguments.NONE):
             calls.note_repair("syntax")
         return arguments
 
-    def _find_arguments(
-        self, scanner: Scanner, calls: CallSink, shape: Shape
-    ) -> Reading[Arguments | None]:
+    def _find_arguments(self, scanner: Scanner, shape: Shape) -> Reading[Arguments | None]:
         """Skip the framing after a name. Other text gives None, and then nothing is consumed."""
         framing = self.framing
-        key_opens = [tags.key_open for tags in self._tags]
         bounds = (text for text in framing.bounds.strings if text.strip("`"))  # A fence opens too.
-        stops = terminals("{", "(", "}", *key_opens, *bounds)
+        stops = terminals("{", "(", "}", *self._tags, *bounds)
         with scanner.marked() as start:
             skipped = yield from framing.skip(
                 scanner, lambda word: word[0].partition(":")[0] in shape.keys, stops
@@ -127,7 +127,7 @@ class Recovery:
             stop = yield from scanner.sees(stops)
             if stop in ("{", "("):
                 return Arguments(stop)
-            if stop in key_opens:
+            if stop in self._tags:
                 return Arguments.TAGS
             if stop or (scanner.is_over and not scanner.is_cut and skipped.strip()):
                 return Arguments.NONE
@@ -137,8 +137,8 @@ class Recovery:
             if key and key.has_colon and key.name in shape.keys:
                 return Arguments.KEY_AND_EQUALS if "=" in key.colon else Arguments.KEY_AND_COLON
             scanner.seek(start)
-            tags = TagReader(scanner, calls, framing, self._tags, shape)
-            return Arguments.TAGS if (yield from tags.key_follows(is_opened=False)) else None
+            keys = TagKeys(scanner, framing, self._tags, shape)
+            return Arguments.TAGS if (yield from keys.expected_follows(is_opened=False)) else None
 
     def read_arguments(
         self,
@@ -151,12 +151,10 @@ class Recovery:
         """Returns whether they were whole."""
         match arguments:
             case Arguments.NONE:
-                calls.write("{}")
-                return True
+                return _no_arguments(calls)
             case Arguments.TAGS:
-                return (
-                    yield from TagReader(scanner, calls, self.framing, self._tags, shape).read()
-                )
+                keys = TagKeys(scanner, self.framing, self._tags, shape)
+                return TagReader(scanner, calls, self.framing, keys).read()
             case Arguments.BRACE | Arguments.PARENTHESIS:
                 scanner.skip(bracket := arguments.value)
             case _:
@@ -165,7 +163,7 @@ class Recovery:
         framing = self.framing
         as_json = bracket == "{" and not framing.raw_quote
         reader = LiteralReader(scanner, calls, calls.note_repair, framing, calls.offers, as_json)
-        return (yield from reader.read_arguments(bracket, shape, is_enveloped))
+        return reader.read_arguments(bracket, shape, is_enveloped)
 
     def rewrite_arguments(self, text: str, calls: CallSink, shape: Shape) -> None:
         """Write arguments that had to be read whole first, repaired if they need and allow that."""
@@ -175,3 +173,9 @@ class Recovery:
                 calls.note_repair(repair)
             text = json or text
         calls.write(text)
+
+
+def _no_arguments(calls: CallSink) -> Reading[bool]:
+    calls.write("{}")
+    yield from ()
+    return True

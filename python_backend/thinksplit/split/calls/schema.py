@@ -37,7 +37,6 @@ class Shape:
         self._root = root
         self._find_schemas = find_schemas
         self._depth = depth
-        self._members: dict[str, Shape] = {}
 
     @classmethod
     def of(cls, schema: Schema) -> "Shape":
@@ -67,11 +66,7 @@ class Shape:
         return keys
 
     def member(self, key: str) -> "Shape":
-        if key not in self._members:
-            self._members[key] = self._inner(
-                lambda: self.keys.get(key) or self._under("additionalProperties")
-            )
-        return self._members[key]
+        return self._inner(lambda: self.keys.get(key) or self._under("additionalProperties"))
 
     @cached_property
     def item(self) -> "Shape":

@@ -235,7 +235,7 @@ class StringReader:
             return not scanner.is_cut
 
     def _next_quote_may_close(self, or_else: bool) -> Reading[bool]:
-        """If so, the string is well-formed. `or_else` is the answer if the call has no more quotes."""
+        """If so, the string is well-formed. `or_else` answers for a call with no more quotes."""
         scanner = self._scanner
         if scanner.position >= self._next_quote.position:  # Else it has been looked at already.
             with scanner.looking_ahead():

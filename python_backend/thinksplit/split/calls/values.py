@@ -27,6 +27,8 @@ class Value(Sink):
         self.newline = ""
         """A last newline waits, as it may be framing."""
         self._string = StringWriter(out, framing.spell)
+        path = self._string.fast_path
+        self._string_path = path._replace(ordinary_start=_without_newline) if path else None
         self._held: Buffer | None = Buffer()
         self._held_length = 0
         if not types:
@@ -50,7 +52,7 @@ class Value(Sink):
             self._held_length += len(text)
             if is_short and self._typed_start(self._held.text) is None:
                 self._become_string()
-        self.fast_path = None if self._held or self.newline else self._string.fast_path
+        self.fast_path = None if self._held or self.newline else self._string_path
 
     def close(self) -> None:
         text = self._framing.spell(self._held.text).strip(SPACE) if self._held else ""
@@ -99,3 +101,7 @@ class Value(Sink):
         # It may be a container as Python prints it. A damaged one is as good a string as any.
         json, repairs = translate_literal(text, self._framing, Shape.of({}), is_json=False)
         return None if repairs else json
+
+
+def _without_newline(text: str) -> str:
+    return text.removesuffix("\n")
