@@ -62,6 +62,12 @@ def test_each_token_is_shown_with_its_place(run):
     assert "finish reason  tool_calls\n" in shown
 
 
+def test_repairs_and_calls_that_stay_text_are_explained(run):
+    shown = run("--tool", "look_up", "--output", f"Like `{CALL}`\n{CALL.replace('look', 'a.look')}")
+    assert "repaired  name: a namespace" in shown
+    assert "kept as text  example: it stood in Markdown code\n" in shown
+
+
 def test_the_prompt_decides_where_the_output_starts(run):
     shown = run("--prompt", "<|im_start|>assistant\n<think>", "--output", "Hmm</think>So")
     assert "start state  reasoning\n" in shown

@@ -41,6 +41,7 @@ def qwen3(opener):
         {"match": "[harbour]", "text": turn("Ask the harbour.", in_namespace)},
         {"match": "[patch]", "text": turn("Edit it.", patch)},
         {"match": "[broken call]", "text": turn("Ask.", (CALL % "Oban").replace('"}}', ""))},
+        {"match": "[repair]", "text": turn(f"Not {CALL % 'Wick'} but", CALL % 'The "Oban" pier')},
         {"match": "[draft]", "text": turn(f"Perhaps {CALL % LONG_THOUGHT} but no.", "391")},
         {"match": "[json]", "text": turn(THOUGHT, '{"port": "Oban"}')},
         {"match": "[bare json]", "text": '{"port": "Oban"}<|im_end|>'},

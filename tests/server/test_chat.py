@@ -160,6 +160,16 @@ def test_an_engine_failure_is_an_error_after_the_text_so_far(server):
     assert chat(server).content == "391"
 
 
+def test_a_repair_and_a_draft_are_logged_and_counted(server):
+    reply = chat(server, "[repair]", model="opened", tools=TOOLS)
+    [call] = reply.completion.choices[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {"port": 'The "Oban" pier'}
+    logged = server.logged_request(reply.completion.id)
+    assert (logged["repairs"], logged["kept_as_text"]) == ("quote", "draft")
+    wait_until(lambda: server.metric("thinksplit_call_repairs_total", kind="quote"))
+    wait_until(lambda: server.metric("thinksplit_calls_kept_as_text_total", reason="draft"))
+
+
 def test_metrics_and_the_log_line(server):
     series = [
         ("thinksplit_tokens_total", {"kind": "reasoning"}),

@@ -3,7 +3,7 @@
 Tokens take one of three routes, which all give the same result:
 
 - A lone token that cannot change the parser's state skips the parser, and becomes its event at
-  once. The sinks say which tokens those are with a `FastPath`.
+  once. The sinks say which tokens those are with a `FastPath`, and `Shortcuts` remembers them.
 - A run of tokens is parsed as one text, if `can_batch` says that no count depends on where the
   tokens' boundaries lie.
 - Any other token is parsed by itself.

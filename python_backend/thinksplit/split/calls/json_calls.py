@@ -102,7 +102,7 @@ class JsonGrammar(ListGrammar):
         if not has_arguments and others:
             calls.write("{" + ", ".join(others) + ("}" if is_closed and is_whole else ""))
             calls.note_repair("syntax")
-        elif not has_arguments and is_whole:
+        elif not has_arguments and (is_whole or not (scanner.is_cut or shape.keys)):
             calls.write("{}")
         return is_whole and (has_arguments or is_closed)
 
