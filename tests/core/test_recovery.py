@@ -154,6 +154,7 @@ def test_well_formed_json_is_copied_byte_for_byte(arguments):
         ("qwen3_5", "<tool_call>\n<function=find>\n<parameter=text>\nx\n</parameter>\nDone."),
         ("lfm2", "<|tool_call_start|>[find(text='x), find(text='y')]<|tool_call_end|>"),
         ("lfm2", "<|tool_call_start|>[find(x)]<|tool_call_end|>"),
+        ("gemma4", '<|tool_call>call:find{labels:[{"k": 1}<|"|>,<|"|>b<|"|>]}<tool_call|>'),
     ],
 )
 def test_damage_with_two_meanings_gives_no_valid_arguments(family, output):
@@ -166,6 +167,12 @@ def test_nothing_is_supplied_when_the_limit_cuts_a_call(end):
     output = f'<tool_call>{{"name": "find", "arguments": {{"text": {end}'
     [(_, arguments)] = split("qwen3", output, ended="length").parts[2]
     assert isinstance(arguments, str)
+
+
+def test_a_string_without_its_last_quote_does_not_pair_up_with_the_next_call():
+    output = """[find(text='x, labels=["it's"]), find(text='y')]"""
+    calls = [("find", {"text": "x", "labels": ["it's"]}), ("find", {"text": "y"})]
+    assert split("lfm2", f"<|tool_call_start|>{output}<|tool_call_end|>").parts == ("", "", calls)
 
 
 def test_a_string_is_held_from_its_first_doubtful_quote():

@@ -6,7 +6,7 @@ from thinksplit.split.sinks import FastPath
 
 _LONGEST_WAIT = 64
 _MOST_STEPS = 200_000
-"""For all the fast paths of one model. That many take about 30 MB."""
+"""For all the fast paths of one model. That many take about 35 MB."""
 
 
 class Shortcut(dict[int, tuple[Event | None, "Shortcut"]]):

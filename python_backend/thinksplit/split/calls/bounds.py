@@ -19,6 +19,7 @@ NEXT_JSON_ITEM = lookahead(
 )
 _CALL_TRAILER = re.compile(rf"[{SPACE}}}\])]*")
 _BETWEEN_CALLS = lookahead(rf'[{SPACE},;{{"]*')
+_NEXT_CALL = re.compile(r"\), ?([\w.-]+)\(")
 _KEYS_BESIDE_ARGUMENTS = ("name", "id", "type")
 
 
@@ -89,6 +90,10 @@ class Bounds:
         word = yield from self._scanner.look(WORD)
         return word["next"] == "(" and self._offers(word[0])
 
+    def holds_next_call(self, text: str) -> bool:
+        """Whether text that may be a string's has run on into the next call of a Python list."""
+        return not self._is_json and any(map(self._offers, _NEXT_CALL.findall(text)))
+
     def _closer_is_real(self, container: Container) -> Reading[bool]:
         """Early LFM2.5 escapes no quotes, so code in its strings often has one before a bracket."""
         if container.parent or container.closer != ")":
@@ -120,8 +125,6 @@ class Bounds:
     def _item_may_follow(self, quote: str) -> Reading[bool]:
         """In a list whose comma is missing."""
         scanner = self._scanner
-        if quote == self._framing.raw_quote and (yield from scanner.peek()) in ("{", "["):
-            return True
         if not (yield from scanner.accept(terminals(quote))):
             return False
         return (yield from scanner.peek()) not in (",", quote[0], *CLOSERS)

@@ -96,11 +96,13 @@ class LiteralReader:
         return True
 
     def _read_item(self, container: Container, gap: str) -> Reading[Outcome]:
-        scanner = self._scanner
+        scanner, quotes = self._scanner, self._framing.quotes
         if not container.is_keyed:
             if not self._is_json and (yield from self._parents_key_follows(container)):
                 scanner.unread(gap)
                 return self._brackets.supply_closer(container)
+            if self._brackets.last_closed and not gap and (yield from scanner.sees(quotes)):
+                return Outcome.BROKEN  # What looked like a container was the text of a string.
             self._out.write(self._comma(container, gap))
             self._begin_item(container)
         elif key := (yield from read_key(scanner, self._framing, container.expected)):

@@ -180,9 +180,9 @@ class StringReader:
         escapes = r"\\." if not self._is_raw else ""
         wanted = terminals(quote, *bounds, skip=escapes, waits=("\\",) if escapes else ())
         start = scanner.position
-        while (found := (yield from scanner.until(wanted, Buffer()))) == quote:
+        while (found := (yield from scanner.until(wanted, text := Buffer()))) == quote:
             position = scanner.position - len(quote)
-            if quotes == most_quotes:
+            if quotes == most_quotes or self._bounds.holds_next_call(text.text):
                 break
             # The first quote has been judged already, so one that ends the string is a later one.
             bound = (yield from self._bounds.must_end(self._container)) if quotes else Bound.NONE
