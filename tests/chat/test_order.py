@@ -105,3 +105,18 @@ def test_moved_and_added_text_is_protected():
     messages = [QUESTION, say("system", typed), result("lost", typed) | {"name": typed}]
     prompt = chat("gptoss", control_tokens=(typed,)).render(messages, tools=TOOLS)
     assert len(prompt.literal_spans) == 3
+
+
+@pytest.mark.parametrize("name", ["deepseekv3_v5", "mistral_medium_3_5", "qwen3_6"])
+def test_a_call_without_a_result_stays_before_the_next_answer(name):
+    messages = [*one_round()[:2], say("assistant", "It is")]
+    prefilled = chat(name).render(messages, continue_final_message=True).text
+    assert in_order(prefilled, "look_up", "ant", "It is")
+    assert in_order(render(name, [*messages, AGAIN]), "look_up", "ant", "It is")
+
+
+def test_text_before_calls_outlasts_a_stray_result_among_theirs():
+    question, calling, found = one_round("Wait.")
+    messages = [question, calling, result("lost", "A stray"), found]
+    text = render("gemma4", messages, markers=GEMMA_MARKERS)
+    assert in_order(text, "An insect", "Wait.", "A stray")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from thinksplit.chat.calls import match_results, mistral_id, shaped_arguments, with_distinct_ids
+from thinksplit.chat.calls import mistral_id, shaped_arguments, with_distinct_ids
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.inline import THINK_TAGS, Parts, leading_block, rest_of_block
 from thinksplit.chat.order import INSTRUCTING_ROLES, RoleOrder
@@ -35,13 +35,14 @@ class History:
         last = {role: n for n, role in enumerate(roles) if not turns[n].calls}
         if is_prefilled:
             last["assistant"] = len(turns)
+        next_roles = [*roles[1:], "assistant" if is_prefilled else None]
         rewritten = []
         for position, (turn, role) in enumerate(zip(turns, roles, strict=True)):
             if not turn.calls:
                 rewritten += self._take_postponed()
             if role == "assistant":
                 later_roles = {each for each, n in last.items() if n > position}
-                rewritten += self._assistant(turn, later_roles)
+                rewritten += self._assistant(turn, next_roles[position], later_roles)
             else:
                 rewritten.append(self._plain(turn.message, role))
         return rewritten + self._take_postponed()
@@ -101,20 +102,15 @@ class History:
             plain["tool_call_id"] = self._call_id(call_id)
         return plain
 
-    def _assistant(self, turn: Turn, later_roles: set[str]) -> list[Message]:
+    def _assistant(self, turn: Turn, next_role: str | None, later_roles: set[str]) -> list[Message]:
         said = self._said(turn.message, is_current_turn="user" not in later_roles)
         if not turn.calls:
             return [said]
-        matched, strays = match_results(turn.calls, turn.results)
-        calls = with_distinct_ids(turn.calls)
-        # Results are told apart by their order, so one that is missing before another is empty.
-        answered = max((n + 1 for n, result in enumerate(matched) if result), default=0)
-        results = [self._result(calls[n], matched[n]) for n in range(answered)]
-        stray_role = "tool" if self._order.shows_stray_results else "user"
-        return [
-            *self._calling(said, list(map(self._call, calls)), results, later_roles),
-            *(self._plain(stray, stray_role) for stray in strays),
-        ]
+        calls, given = with_distinct_ids(turn.calls), turn.results
+        if not given and next_role == "assistant" and self._order.needs_results_before_answer:
+            given = [{}] * len(calls)
+        results = list(map(self._result, calls, given))
+        return list(self._calling(said, list(map(self._call, calls)), results, later_roles))
 
     def _said(self, message: Message, is_current_turn: bool) -> Message:
         reasoning, text = self.reasoning_and_text(message)
@@ -132,10 +128,10 @@ class History:
             said["content"] = f"{opener}\n{reasoning}\n{closer}\n{said['content']}"
         return said
 
-    def _result(self, call: Call, result: Message | None) -> Message:
+    def _result(self, call: Call, result: Message) -> Message:
         of_call = {"role": "tool", "name": call["function"]["name"], "tool_call_id": call.get("id")}
         role = "tool" if self._order.shows_results else "user"
-        return self._plain((result or {}) | of_call, role)
+        return self._plain(result | of_call, role)
 
     def _call(self, call: Call) -> Call:
         function = call["function"]

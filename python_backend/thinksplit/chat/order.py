@@ -27,6 +27,8 @@ class RoleOrder:
     needs_question: bool
     starts_with_question: bool
     needs_answer_after_results: bool
+    needs_results_before_answer: bool
+    """Otherwise the answer is joined to the calls, and its text stands before them."""
     joined_roles: frozenset[str]
     """Roles of which it cannot take two messages in a row."""
     fillers: Mapping[str, str]
@@ -57,6 +59,8 @@ class RoleOrder:
             needs_question=not all(map(shows, [*no_questions, *systems[1:]])),
             starts_with_question=not all(shows(f"{start} user") for start in no_questions),
             needs_answer_after_results=shows_results and not shows("user call tool user"),
+            needs_results_before_answer=shows_results
+            and not (repeats["assistant"] and shows("user call assistant user")),
             joined_roles=frozenset(role for role in repeats if not repeats[role]),
             fillers=samples.fillers(),
         )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from thinksplit.chat.calls import match_results
 from thinksplit.chat.sandbox import Message
 from thinksplit.chat.tool_text import Call
 
@@ -12,6 +13,7 @@ from thinksplit.chat.tool_text import Call
 class Turn:
     message: Message
     results: list[Message] = field(default_factory=list)
+    """Results are told apart by their order, so one that is missing before another is empty."""
 
     @property
     def calls(self) -> list[Call]:
@@ -23,7 +25,17 @@ class Turn:
 
 
 def turns_of(messages: Sequence[Message]) -> list[Turn]:
-    """A result that answers no open call is a turn of its own, in the place where it was sent."""
+    """A result that answers no open call is a turn of its own."""
+    turns = []
+    for turn in _with_results(messages):
+        matched, strays = match_results(turn.calls, turn.results)
+        while matched and matched[-1] is None:
+            matched.pop()
+        turns += [Turn(turn.message, [result or {} for result in matched]), *map(Turn, strays)]
+    return turns
+
+
+def _with_results(messages: Sequence[Message]) -> list[Turn]:
     turns: list[Turn] = []
     callers: dict[str | None, list[Turn]] = {}
     latest = Turn({})
