@@ -112,3 +112,27 @@ def test_what_moves_into_a_description_is_protected():
     schema = holding(to("Port"), Port=TEXT | {"pattern": "<|end|>"})
     prompt = prompt_for("gptoss", schema, control_tokens=("<|end|>",))
     assert [prompt.text[slice(*span)] for span in prompt.literal_spans] == ["<|end|>"]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"type": ["string", "number"]},
+        {"oneOf": [TEXT, {"type": "number"}]},
+        {"anyOf": [TEXT, {"type": "number"}]},
+    ],
+)
+def test_a_choice_of_types_keeps_the_templates_own_notation(choice):
+    assert "(_: {\ntrip?: string | number,\n" in shown("gptoss", holding(choice))
+
+
+@pytest.mark.parametrize("name", PARTIAL)
+@pytest.mark.parametrize("members", [{}, {"properties": {"port": TEXT}}])
+def test_an_objects_default_is_shown_and_is_no_property(name, members):
+    text = shown(name, holding({"type": "object", "default": {"port": "Oban"}} | members))
+    assert "Oban" in text and "default:{" not in text
+
+
+@pytest.mark.parametrize("name", PARTIAL)
+def test_half_a_surrogate_pair_in_a_schema_is_replaced(name):
+    assert "Calm \ufffd" in shown(name, holding(TEXT | {"description": "Calm \ud83c"}))

@@ -1,9 +1,8 @@
 """A tool's schema with its `$ref`s written out, at a cost that is bounded by its size."""
 
+import json
 from typing import Any
 from urllib.parse import unquote
-
-import msgspec
 
 Schema = dict[str, Any]
 
@@ -95,4 +94,4 @@ class _Writer:
 
 
 def _size(schema: Schema) -> int:
-    return len(msgspec.json.encode(schema))
+    return len(json.dumps(schema, ensure_ascii=False, separators=(",", ":")))

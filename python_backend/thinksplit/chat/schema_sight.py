@@ -52,6 +52,8 @@ class SchemaSight:
             return False
         if keyword == "default" and not isinstance(value, str):
             keyword = "other default"
+        if keyword == "type" and isinstance(value, list):
+            keyword = "several types"
         return (place, kind, "enum" in schema, keyword) in self._shown
 
     def _probe(self, place: Place, kind: str | None, has_enum: bool) -> Iterator[str]:
@@ -70,11 +72,15 @@ class SchemaSight:
         # A type counts as shown unless it looks like a wider one, as gpt-oss's integer does.
         if kind and text != render(plain | {"type": "number"} if kind == "integer" else {}):
             yield "type"
+        if not kind and _names_both(render(plain | {"type": ["boolean", "number"]}), text):
+            yield "several types"
         if "Zword" in render(plain | {"description": "Zword"}):
             yield "description"
         if "Zword" in render(plain | {"default": "Zword"}):
             yield "default"
-        if render(plain | {"default": None}) not in ("", text):
+        # Gemma 4's template lists the keywords of an object without properties as its properties.
+        shows_number = "97531" in render(plain | {"default": 97531})
+        if shows_number and render(plain | {"default": None}) not in ("", text):
             yield "other default"
         if render(plain | {"nullable": True}) not in ("", text):
             yield "nullable"
@@ -87,11 +93,18 @@ class SchemaSight:
                 yield "required"
 
 
+def _names_both(text: str, without: str) -> bool:
+    text, without = text.lower(), without.lower()
+    return all(text.count(kind) > without.count(kind) for kind in ("boolean", "number"))
+
+
 def _is_usual(keyword: str, value: Any, kind: str | None) -> bool:
     """Whether a value is like the samples. A template may trip over any other, or garble it."""
     if keyword in ("enum", "required"):
         wanted = str if keyword == "required" or kind == "string" else int | float
         return isinstance(value, list) and all(isinstance(each, wanted) for each in value)
+    if keyword == "type" and isinstance(value, list):
+        return bool(value) and all(each in _TYPES for each in value)
     shapes = {"description": str, "nullable": bool, "items": dict, "properties": dict}
     return isinstance(value, shapes.get(keyword, object))
 

@@ -98,18 +98,24 @@ def _plainest(schema: Schema, name: str) -> Schema:
 
 
 def _without_unions(schema: Schema) -> Schema:
-    """Unwraps a choice of one schema, or of one and null."""
+    """Unwraps a choice of one schema, of one and null, or of nothing but types."""
     for keyword in ("anyOf", "oneOf", "allOf"):
         if not isinstance(branches := schema.get(keyword), list):
             continue
         others = [branch for branch in branches if branch != _NULL or keyword == "allOf"]
+        outer = {key: value for key, value in schema.items() if key != keyword}
         if len(others) == 1 and isinstance(others[0], dict):
-            outer = {key: value for key, value in schema.items() if key != keyword}
             if len(branches) > 1:
                 outer["nullable"] = True
             if (both := merged(outer, others[0])) is not None:
                 return _without_unions(both)
+        elif others and keyword != "allOf" and "type" not in outer and all(map(_is_bare, others)):
+            return outer | {"type": [branch["type"] for branch in branches]}
     return schema
+
+
+def _is_bare(schema: object) -> bool:
+    return isinstance(schema, dict) and len(schema) == 1 and isinstance(schema.get("type"), str)
 
 
 def _noted(described: dict[str, Any], rest: Schema) -> dict[str, Any]:
