@@ -24,6 +24,10 @@ def earlier(name, content, protect=True, **fields):
         "Call `text.split(x+'</think>\\n')` once.",
         "Like so:\n```\nreasons\n</think>\n```\nThat is all.",
         "Two tags.\n</think> closes the block.",
+        "Did you mean\n</think>?",
+        "先找到</think>标记，然后截断。",
+        "结束标记：</think>。",
+        "タグは「</think>」です。",
         "<think> is the tag that opens it.",
         "Write\n<think>\nx\n</think>\nthere.",
     ],
@@ -34,7 +38,9 @@ def test_a_mention_is_text(name, answer, protect):
 
 
 @pytest.mark.parametrize("name", ["qwen3_6", "deepseekv3_v5", "glm4_7"])
-@pytest.mark.parametrize("raw", ["Hmm.\n</think>\n\nSo.", "Is it `</think>`? Hmm.</think>So."])
+@pytest.mark.parametrize(
+    "raw", ["Hmm.\n</think>\n\nSo.", "Is it `</think>`? Hmm.</think>So.", "想一想。</think>So."]
+)
 def test_the_rest_of_a_block_is_reasoning_where_the_prompt_opens_one(name, raw):
     assert earlier(name, raw) == earlier(name, "So.")
 

@@ -1,6 +1,7 @@
 """Reasoning that a client hands back inside an assistant message's text."""
 
 import re
+from unicodedata import east_asian_width
 
 THINK_TAGS = ("<think>", "</think>")
 """`reasoning_format: inline` writes these for every family."""
@@ -10,9 +11,9 @@ Parts = tuple[str, str | None]
 """Reasoning, and the text after it. That is `None` if the reasoning never closed."""
 
 _CODE = r"^[ \t]*(?P<fence>```|~~~).*?(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]*`"
-_BEFORE_A_MENTION = tuple(" \t([{“‘")
+_BEFORE_A_MENTION = tuple(" \t([{“‘„«（「『【")
 _AROUND_A_MENTION = tuple("\"'`*_|")
-_AFTER_A_MENTION = tuple(" ,.:;")
+_AFTER_A_MENTION = tuple(" ,.:;?)]}，。：；？、）」』】")
 
 
 def leading_block(content: str, markers: Markers, *, is_prefill: bool) -> Parts | None:
@@ -46,7 +47,9 @@ def rest_of_block(content: str, markers: Markers, *, is_prefill: bool) -> Parts 
 def _is_mention(marker: re.Match[str]) -> bool:
     before, after = _neighbours(marker)
     is_quoted = before == after and before in _AROUND_A_MENTION
-    return is_quoted or before in _BEFORE_A_MENTION or after in _AFTER_A_MENTION
+    # Chinese and Japanese put no space before a word, and end a sentence with punctuation.
+    is_in_sentence = before.isalpha() and east_asian_width(before) == "W" and after.isalpha()
+    return is_quoted or is_in_sentence or before in _BEFORE_A_MENTION or after in _AFTER_A_MENTION
 
 
 def _neighbours(marker: re.Match[str]) -> tuple[str, str]:
