@@ -173,3 +173,25 @@ def test_tools_that_must_not_be_called_stay_only_if_calls_are_banned(bans_calls,
     text = prompt_of(route, template, **body, tool_choice="none")
     assert text == prompt_of(route, template, **like)
     assert ("<tools>" in text) == bans_calls
+
+
+def test_records_in_place_of_parts_are_shown_and_media_is_refused():
+    call = {"id": "a", "function": {"name": "tide_times", "arguments": ["Oban"]}}
+    records = [{"high": "06:10"}, {"high": "18:40"}]
+    messages = [QUESTION, say("assistant", None, tool_calls=[call]), say("tool", records)]
+    parts = ('["Oban"]', '{"high": "06:10"}\n{"high": "18:40"}')
+    assert in_order(prompt_of(CHAT, messages=messages), *parts)
+    with pytest.raises(RequestError, match="image_url is not supported"):
+        prompt_of(CHAT, messages=[say("user", [{"image_url": {"url": "data:,"}}])])
+
+
+def test_an_answer_follows_the_hosted_tools_that_led_to_it():
+    items = [
+        QUESTION,
+        {"type": "mcp_list_tools", "id": "l", "server_label": "oban", "tools": [{"name": "depth"}]},
+        {"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "tides"}},
+        say("assistant", "At six."),
+        QUESTION,
+    ]
+    parts = ('"oban"', "<tool_response>", '"depth"', '"tides"', "</tool_response>", "At six.")
+    assert in_order(prompt_of(RESPONSES, input=items), *parts)

@@ -16,6 +16,7 @@ _REASONING_PARTS = (
     *("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content"),
     *("reasoning.text", "reasoning.summary", "reasoning.encrypted", "redacted_reasoning"),
 )
+_MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content", "text", "content", "summary")
 
 
@@ -58,7 +59,7 @@ def guide_of(kind: str, schema: Json | None) -> Json | None:
 
 
 def _as_json_text(given: object) -> object:
-    return json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
+    return json.dumps(given, ensure_ascii=False) if isinstance(given, dict | list) else given
 
 
 def _reasoning_in(given: object) -> str:
@@ -88,8 +89,14 @@ class TextPart(Fields):
     def _read_any_shape(cls, given: object) -> object:
         if isinstance(given, str):
             return {"text": given}
-        if isinstance(given, dict) and given.get("type") in _REASONING_PARTS:
+        if not isinstance(given, dict):
+            return given
+        if given.get("type") in _REASONING_PARTS:
             return {"type": "thinking", "thinking": given}
+        if given and given.keys().isdisjoint(cls.model_fields):
+            # Some clients pass on a tool's list of records as if these were parts.
+            media = [kind for kind in _MEDIA_PARTS if isinstance(given.get(kind), dict)]
+            return {"type": media[0]} if media else {"text": _as_json_text(given)}
         return given
 
     @model_validator(mode="after")

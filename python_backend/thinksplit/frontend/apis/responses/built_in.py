@@ -7,17 +7,18 @@ import json
 
 from thinksplit.frontend.apis.fields import Json, without_nulls
 
-_CALLS = (
-    *("tool_search_call", "web_search_call", "file_search_call", "code_interpreter_call"),
-    *("mcp_call", "shell_call", "local_shell_call", "apply_patch_call"),
+_HOSTED_CALLS = (
+    *("web_search_call", "file_search_call", "code_interpreter_call"),
+    *("mcp_call", "mcp_list_tools"),
 )
+"""A tool that ran at the provider has its result, if any, in the item of its call."""
+_CALLS = (*_HOSTED_CALLS, "tool_search_call", "shell_call", "local_shell_call", "apply_patch_call")
 _RESULTS = (
     *("tool_search_output", "shell_call_output"),
     *("local_shell_call_output", "apply_patch_call_output"),
 )
 _BOOKKEEPING = ("type", "id", "call_id", "status", "execution", "created_by")
-_RESULT_FIELDS = ("output", "outputs", "results", "error")
-"""A tool that ran at the provider has its result in the item of its call."""
+_RESULT_FIELDS = ("output", "outputs", "results", "tools", "error")
 
 
 def as_plain_item(item: Json) -> Json:
@@ -37,6 +38,9 @@ def as_plain_item(item: Json) -> Json:
             "tools": _loaded_tools(item.get("tools")),
         }
     outcome = {name: fields.pop(name) for name in _RESULT_FIELDS if name in fields}
+    if kind in _HOSTED_CALLS and not outcome:
+        # Without a result, the answer that follows would be shown as leading up to the call.
+        outcome = {"status": item.get("status", "completed")}
     call = {
         "type": "function_call",
         "call_id": call_id,
