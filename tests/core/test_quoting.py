@@ -24,6 +24,9 @@ def with_call(family):
         *("So:\n```\n{}\n```", "```xml\n{}\n```\nNot run.", "So:\n  ~~~\n{}\n  ~~~\n"),
         *("````md\n```\n{}\n```\n````", "Like `{}`, say.", "Like ``{}``", "So: ```xml\n{}\n```"),
         "```\n{}\nand the fence never closes.",
+        *("```\nUse ``` to fence.\n{}\n```", "```\n``` x\n{}\n```", "```\n# ```\n{}\n```"),
+        *("- ``` xml\n  {}\n  ```", "1. ~~~\n   {}\n   ~~~", "> ```\n> {}\n> ```"),
+        *("Like `{0}` or `{0}`.", "Like `{}", "Like `a {}`", "Use ``` or `{}`.", "So ```{}```"),
     ],
 )
 def test_a_call_in_code_is_an_example(family, form):
@@ -40,13 +43,32 @@ def test_a_call_in_code_is_an_example(family, form):
         "A stray ` sign.\n",
         "```sh\nls\n```",
         "```\nprint('```')\n```\n",
-        "Hi ~~~ all\n",
+        *("Hi ~~~ all\n", "Hi~~~\n", "Use a fence (```).\n", "Use ``` to fence. "),
+        *("```\nls```\n", "- ```sh\n  ls\n  ```\n", "Run ```ls``` first. "),
     ],
 )
 def test_a_call_after_code_is_real(family, before):
     subject, call = with_call(family)
     outcome = subject.split(f"{before}{call} Done.", tools=TOOLS)
     assert (outcome.parts[2], outcome.kept_as_text) == ([RUN], ())
+
+
+@pytest.mark.parametrize("family", MARKED)
+def test_a_stray_backtick_hides_no_call_that_ends_the_turn(family):
+    subject, call = with_call(family)
+    assert subject.split(f"It`s old. {call}", tools=TOOLS).parts == ("", "It`s old.", [RUN])
+
+
+@pytest.mark.parametrize(
+    ("family", "head"),
+    [
+        *(("qwen3_5", "<function=ls>"), ("qwen3", "<tool_call>\nls")),
+        *(("mistral", "[TOOL_CALLS]ls[ARGS]"), ("gemma4", "<|tool_call>call:ls")),
+    ],
+)
+def test_the_fence_after_an_unfinished_example_is_not_its_framing(family, head):
+    outcome = model(family).split(text := f"```\n{head}\n```", tools=[tool("ls")])
+    assert outcome.parts == ("", text, [])
 
 
 @pytest.mark.parametrize("family", MARKED)
@@ -107,6 +129,9 @@ def test_special_markers_are_framing_wherever_they_stand():
     ("family", "output", "options", "reason"),
     [
         ("qwen3", "It starts with <tool_call> and a name.", {}, "no_name"),
+        ("qwen3", "After <tool_call>, run (as JSON) comes next.", {}, "no_name"),
+        ("llama3", 'So:\n{"name": "run", "miles": 5}', {}, None),
+        ("llama3", '{"name": "run", "description": "Runs.", "parameters": {}}', {}, None),
         ("qwen3", '<tool_call>{"name": "run"}</tool_call>', {"tool_choice": "none"}, "tools_off"),
         ("qwen3_5", "<function=other>\n</function>", {}, "unknown_name"),
         ("qwen3_5", "Say <function=run>\n</function>", {}, "mid_line"),

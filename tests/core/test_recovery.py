@@ -30,6 +30,14 @@ def in_tags(arguments):
     return f"<tool_call>\n<function=find>\n{arguments}\n</function>\n</tool_call>"
 
 
+def in_glm(arguments):
+    return f"<tool_call>find{arguments}</tool_call>"
+
+
+def in_python(arguments):
+    return f"<|tool_call_start|>[find({arguments})]<|tool_call_end|>"
+
+
 @pytest.mark.parametrize(
     ("written", "name"),
     [
@@ -92,6 +100,30 @@ def test_a_name_changes_only_if_exactly_one_offered_name_fits(written, name):
         ("kimi_k2", '<|tool_call_begin|>functionsfind3<|tool_call_argument_begin|>{"text": "x"}'),
         ("gpt_oss", f'{OSS}functions.find <|constrain|>json<|message|>{{"text": "x"}}'),
         ("gpt_oss", f'{OSS}to=functions_find<|message|>{{"text": "x"}}'),
+        ("qwen3_5", in_tags("<function=find>\n<parameter=text>\nx\n</parameter>")),
+        ("qwen3_5", in_tags("<parameter=text>\n<parameter=text>\nx\n</parameter>")),
+        ("qwen3_5", in_tags('<parameter name="text">\nx\n</parameter>')),
+        *(
+            ("qwen3_5", in_tags(f"<parameter=text>\nx\n{closer}"))
+            for closer in ("</parameter=text>", "</parameter >", "</parameter>>", "<parameter>")
+        ),
+        ("glm", in_glm("<tool_call>find<arg_key>text</arg_key><arg_value>x</arg_value>")),
+        ("glm", in_glm("<arg_key>text</arg_key>" * 2 + "<arg_value>x</arg_value>")),
+        ("glm", in_glm("<arg_key>text</arg_value><arg_value>x</arg_value>")),
+        ("glm", in_glm("<arg_key>text</arg_key><arg_key>x</arg_value>")),
+        ("glm", in_glm("<arg_key>text</arg_key><arg_value>x</arg_key>")),
+        ("deepseek_v4", f'<｜DSML｜tool_calls>\n<｜DSML｜invoke name="find">\n{DSML_FIND}'),
+        ("mistral", '[TOOL_CALLS]find[TOOL_CALLS]find[ARGS]{"text": "x"}'),
+        ("mistral", '[TOOL_CALLS]find[ARGS]"{\\"text\\": \\"x\\"}"'),
+        ("gpt_oss", f'{OSS}to=functions.find<|message|>"{{\\"text\\": \\"x\\"}}"'),
+        (
+            "qwen3",
+            '<tool_call>{"function": {"name": "find", "arguments": "{\\"text\\": \\"x\\"}"}}'
+            "</tool_call>",
+        ),
+        ("qwen3", in_json('"{"text": "x"}"')),
+        ("qwen3", '<tool_call>{"name": "find"}, "arguments": {"text": "x"}}</tool_call>'),
+        ("qwen3", '<tool_call>{"name": "find", "arguments": {"text": "x"}</tool_call>'),
     ],
 )
 def test_any_known_syntax_is_read_after_a_real_opener(family, output):
@@ -108,6 +140,8 @@ def test_any_known_syntax_is_read_after_a_real_opener(family, output):
         ('{"text": "5" nails"}', {"text": '5" nails'}, "quote"),
         ('{"text": ""hi" there"}', {"text": '"hi" there'}, "quote"),
         ('{"labels": ["a "b" c", "d"]}', {"labels": ['a "b" c', "d"]}, "quote"),
+        ('{"text": "echo "}" now"}', {"text": 'echo "}" now'}, "quote"),
+        ('{"text": """a "b"\nc"""}', {"text": 'a "b"\nc'}, "quote"),
         ('{"text": "x, "limit": 3}', BOTH[1], "quote"),
         ('{"text": "C:\\data\\u12\t"}', {"text": "C:\\data\\u12\t"}, "escape"),
         ('{"text": "x" "limit":: 3,}', BOTH[1], "separator"),
@@ -153,13 +187,55 @@ def test_well_formed_json_is_copied_byte_for_byte(arguments):
         ("qwen3_5", in_tags("Look for x.")),
         ("qwen3_5", "<tool_call>\n<function=find>\n<parameter=text>\nx\n</parameter>\nDone."),
         ("lfm2", "<|tool_call_start|>[find(text='x), find(text='y')]<|tool_call_end|>"),
-        ("lfm2", "<|tool_call_start|>[find(x)]<|tool_call_end|>"),
+        ("lfm2", in_python("x")),
+        *(("qwen3", in_json(f'{{"text": {x}}}')) for x in ('\\"x\\"', "“x”", "`x`")),
+        ("qwen3", in_json("""{"text": "x', "limit": 3}""")),
+        *(("lfm2", in_python(f"text={x}")) for x in ("f'{x}'", "'f('a', limit=3)'")),
+        ("gemma4", '<|tool_call>call:find{text:<|"|>x",limit:3}<tool_call|>'),
+        *(("glm", in_glm(f"<arg_key>{x}</arg_value>")) for x in ("text=x", 'text": "x"', "texts")),
+        (
+            "minimax_m2",
+            '<minimax:tool_call><invoke name="find"><parameter name="text" value="x"/></invoke>',
+        ),
         ("gemma4", '<|tool_call>call:find{labels:[{"k": 1}<|"|>,<|"|>b<|"|>]}<tool_call|>'),
     ],
 )
 def test_damage_with_two_meanings_gives_no_valid_arguments(family, output):
     [(name, arguments)] = split(family, output).parts[2]
     assert (name, type(arguments)) == ("find", str)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<a>\n<parameter>x</parameter>\n<limit>3</limit>\n</a>",
+        *("<parameter>x</parameter>", "<text>x</text>", '<parameter id="1">'),
+    ],
+)
+def test_markup_in_a_tagged_value_is_data(text):
+    outcome = split("qwen3_5", in_tags(f"<parameter=text>\n{text}\n</parameter>"))
+    assert (outcome.parts[2], outcome.repairs) == ([("find", {"text": text})], ())
+
+
+def test_an_unclosed_value_keeps_the_closer_of_its_own_markup():
+    outcome = split("qwen3_5", in_tags("<parameter=text>\n<name>x</name>"))
+    assert outcome.parts[2] == [("find", {"text": "<name>x</name>"})]
+
+
+@pytest.mark.parametrize(("written", "text"), [(r"r'\d\n\''", r"\d\n\'"), (r"u'a\n'", "a\n")])
+def test_pythons_prefixes_of_strings(written, text):
+    assert split("lfm2", in_python(f"text={written}")).parts[2] == [("find", {"text": text})]
+
+
+def test_arguments_beside_the_name_are_repaired_like_any():
+    output = '<tool_call>{"name": "find", "text": "a\nb", "limit": None}</tool_call>'
+    assert split("qwen3", output).parts[2] == [("find", {"text": "a\nb", "limit": None})]
+
+
+@pytest.mark.parametrize(("name", "body"), [("python", "{1: 2}.get(1)"), ("browser.find", "{}")])
+def test_harmonys_built_in_tools_keep_their_names_and_their_code(name, body):
+    output, tools = f"{OSS}to={name}<|message|>{body}", [tool("find"), tool("run.python")]
+    assert model("gpt_oss").split(output, tools=tools).calls == [(name, body)]
 
 
 @pytest.mark.parametrize("end", ['"x"', '"say "hi"}', "3", '["a"]'])

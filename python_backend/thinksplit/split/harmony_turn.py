@@ -23,6 +23,9 @@ _WORD = re.compile(rf"[^\s<{{{CODES}]*")
 _RECIPIENT = "to="
 _ROLE = "assistant"
 _NAMESPACE = "functions."
+_CODE_TOOL = "python"
+_BUILT_IN_NAMESPACES = ("browser.", "container.")
+"""The model was trained on these tools, so it does not mean a function with a similar name."""
 _CHANNELS = ("analysis", "commentary", "final")
 _FIRST_WORDS = terminals(_ROLE, *_CHANNELS)
 
@@ -174,12 +177,14 @@ class HarmonyTurn(Turn):
         """Usually JSON, where a marker inside a string is data. The `python` tool takes code."""
         scanner, calls, markers = self.scanner, self.calls, self._markers
         recovery, is_function = markers.recovery, header.name != header.recipient
-        shape = recovery.start_call(scanner, calls, header.name)
+        takes_json = header.recipient != _CODE_TOOL
+        is_built_in = not takes_json or header.recipient.startswith(_BUILT_IN_NAMESPACES)
+        shape = recovery.start_call(scanner, calls, header.name, is_exact=is_built_in)
         if header.is_repaired:
             calls.note_repair("head")
         space = yield from scanner.space()
         first = yield from scanner.peek()
-        arguments = Arguments.BRACE if first == "{" else None
+        arguments = Arguments.BRACE if first == "{" and takes_json else None
         if (yield from scanner.sees(markers.any)) in markers.body_ends or not (
             first or scanner.is_cut
         ):

@@ -5,7 +5,7 @@ from functools import cached_property
 from thinksplit.split.compiled_family import BlockMarkers
 from thinksplit.split.drafts import DraftReader, ReasoningDrafts
 from thinksplit.split.lexicon import has_code
-from thinksplit.split.markdown import CodeTracker, is_inline
+from thinksplit.split.markdown import CodeTracker
 from thinksplit.split.notes import TextReason
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Reading, terminals
@@ -137,7 +137,7 @@ class MarkedTurn(Turn):
         scanner, content, reader = self.scanner, self._content, self._compiled.calls
         markers = self._compiled.reasoning
         special = markers.special
-        self._code = CodeTracker(content, "`~" if self._reads_calls else "`")
+        self._code = CodeTracker(content, self._reads_calls)
         self._text: Sink = self._code if self._reads_calls or special else content
         starts = reader.starts if self._reads_calls else reader.token_openers
         owed: tuple[str, ...] = ()  # The closers of a call that stray text has interrupted.
@@ -196,8 +196,11 @@ class MarkedTurn(Turn):
             scanner.unread(found)
         opener, start = "" if is_bare else found, scanner.position
         owed: tuple[str, ...] = ()
-        if code := self._code.opener_at_marker():
-            text = yield from self._read_draft(opener, "example", may_count=not is_inline(code))
+        is_quoted = self._code.has_just_opened
+        if code := self._code.code_at_marker():
+            # A backtick further back that nothing closes is a stray one, and hides no call.
+            may_count = code == "fence" or not is_quoted
+            text = yield from self._read_draft(opener, "example", may_count)
         elif is_bare and content.has_text:
             text = yield from self._read_draft(opener, "text_follows", may_count=True)
         else:
@@ -215,13 +218,16 @@ class MarkedTurn(Turn):
         return owed
 
     def _read_draft(self, opener: str, reason: TextReason, may_count: bool) -> Reading[str]:
-        """Returns the text that stays content."""
+        """Returns the text that is still to be written as content."""
         draft = yield from self._draft_reader.read(opener, self._content.at_line_start)
         if draft.ends_turn and may_count:
             draft.calls.pass_to(self.calls)
             return ""
         if draft.calls.drafts:
             self.calls.note_text(reason)
+            if reason == "example" and draft.calls.are_complete:
+                self._code.write_example(draft.text)
+                return ""
         return draft.text
 
     @cached_property

@@ -19,6 +19,7 @@ NEXT_JSON_ITEM = lookahead(
 )
 _CALL_TRAILER = re.compile(rf"[{SPACE}}}\])]*")
 _BETWEEN_CALLS = lookahead(rf'[{SPACE},;{{"]*')
+_CLOSER_AND_QUOTE = lookahead(r'(?:[}\]]"?)?')
 _NEXT_CALL = re.compile(r"\), ?([\w.-]+)\(")
 _KEYS_BESIDE_ARGUMENTS = ("name", "id", "type")
 
@@ -45,6 +46,8 @@ class Bounds:
     def may_end(self, container: Container, quote: str) -> Reading[bool]:
         """Whether the arguments could go on from here. That holds after every well-formed value."""
         scanner = self._scanner
+        if self._is_json and (yield from self._is_quoted_closer()):
+            return False
         if self._is_json and container.is_keyed:
             item = yield from scanner.look(NEXT_JSON_ITEM)
             if item["next"] == (":" if item["comma"] and item["end"] else "}") and (
@@ -93,6 +96,11 @@ class Bounds:
     def holds_next_call(self, text: str) -> bool:
         """Whether text that may be a string's has run on into the next call of a Python list."""
         return not self._is_json and any(map(self._offers, _NEXT_CALL.findall(text)))
+
+    def _is_quoted_closer(self) -> Reading[bool]:
+        """As in `"echo "}" now"`. No well-formed JSON has a quote right after a closer."""
+        ahead = yield from self._scanner.look(_CLOSER_AND_QUOTE)
+        return ahead[0].endswith('"') and ahead["next"] in (" ", ")", ",", ";", ".")
 
     def _closer_is_real(self, container: Container) -> Reading[bool]:
         """Early LFM2.5 escapes no quotes, so code in its strings often has one before a bracket."""

@@ -70,6 +70,8 @@ class Brackets:
         scanner, last, parent = self._scanner, self.last_closed, container.parent
         if closer == container.closer:
             scanner.skip(closer)
+            if closer == ")" and not parent and (yield from scanner.peek()) in ("'", '"'):
+                return Outcome.OPEN  # It may have been part of a string, as in `'f('a', b=1)'`.
             if not parent and (self._has_nested_object or self._has_guessed):
                 return (yield from self._close_arguments(container, gap))
             return self._close(container, gap)

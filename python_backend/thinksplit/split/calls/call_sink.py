@@ -1,6 +1,7 @@
 """Where calls go, and what is known there of the offered tools."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from thinksplit.split.calls.schema import Shape
@@ -13,6 +14,8 @@ class CallSink(Sink):
 
     def __init__(self, tools: Sequence[dict[str, Any]]) -> None:
         self.tools = tools
+        self.name = ""
+        """That of the last call."""
         self.was_complete = True
         """Whether the last call had all its arguments."""
 
@@ -26,7 +29,7 @@ class CallSink(Sink):
     def offers(self, name: str) -> bool:
         return self.shape(name) is not None
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         return {tool["function"]["name"] for tool in self.tools}
 

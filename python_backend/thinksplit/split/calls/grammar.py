@@ -146,7 +146,7 @@ class Grammar:
         return True
 
     def _skip_trailing_junk(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
-        """In a syntax with no closer, before which junk would be dropped."""
+        """Junk is dropped together with a closer. This does it for a syntax that has none."""
         yield from scanner.space()
         return (yield from scanner.peek()) != "]" and (yield from self._skip_junk(scanner, calls))
 

@@ -2,12 +2,16 @@
 
 import re
 
-import msgspec
-
 from thinksplit.split.calls.bounds import GAP, NEXT_JSON_ITEM
 from thinksplit.split.calls.call_sink import CallSink
 from thinksplit.split.calls.grammar import ListGrammar
-from thinksplit.split.calls.json_text import copy_container, copy_string, is_json, quoted
+from thinksplit.split.calls.json_text import (
+    copy_container,
+    copy_string,
+    decode_string,
+    is_json,
+    quoted,
+)
 from thinksplit.split.calls.keys import Key, read_key
 from thinksplit.split.calls.recovery import Arguments
 from thinksplit.split.calls.schema import Shape
@@ -16,7 +20,7 @@ from thinksplit.split.scanner import Reading, Scanner, terminals
 from thinksplit.split.sinks import Buffer
 
 _QUOTE, _OPEN = terminals('"'), terminals("{")
-_SCALAR = re.compile(rf'[^\s,:"{{}}\[\]<{CODES}]*')
+_BARE_VALUE = re.compile(rf'[^\s,:"{{}}\[\]<{CODES}]*')
 _COLONS = re.compile(r"[\s:]*")
 _CUT_KEY = re.compile(r'[\s,]*(?:"\w*"?\s*)?')
 _NAME_END = terminals('"', "\n", skip=r"\\.", waits=("\\",))
@@ -53,6 +57,8 @@ class JsonGrammar(ListGrammar):
             if name and (yield from scanner.look(NEXT_JSON_ITEM))["key"] in _ARGUMENT_KEYS:
                 calls.note_text("unknown_name")
             return False
+        if offered_only and not early and (yield from _foreign_key_follows(scanner, calls, name)):
+            return False
         shape = self.recovery.start_call(scanner, calls, name)
         if not is_sound:
             calls.note_repair("head")
@@ -71,6 +77,8 @@ class JsonGrammar(ListGrammar):
     ) -> Reading[bool]:
         """Returns whether the call is complete."""
         is_whole = True
+        if not has_arguments and (yield from _skip_early_brace(scanner)):
+            calls.note_repair("bracket")
         while is_whole and (key := (yield from self._read_key(scanner, is_first=False))):
             if not key.is_sound:
                 calls.note_repair("head")
@@ -99,8 +107,14 @@ class JsonGrammar(ListGrammar):
         if is_closed := (yield from _closes(scanner)):
             yield from scanner.take(GAP)
             scanner.skip("}")
+        elif is_whole and has_arguments and scanner.ending != "length":
+            calls.note_repair("bracket")
         if not has_arguments and others:
-            calls.write("{" + ", ".join(others) + ("}" if is_closed and is_whole else ""))
+            text = "{" + ", ".join(others)
+            if is_closed and is_whole:
+                self.recovery.rewrite_arguments(text + "}", calls, shape)
+            else:
+                calls.write(text)
             calls.note_repair("syntax")
         elif not has_arguments and (is_whole or not (scanner.is_cut or shape.keys)):
             calls.write("{}")
@@ -135,10 +149,7 @@ class JsonGrammar(ListGrammar):
         return self._decode_string(f'"{inside.text}"')
 
     def _decode_string(self, source: str) -> str:
-        try:
-            return msgspec.json.decode(self._framing.spell(source), type=str)
-        except msgspec.DecodeError:
-            return ""
+        return decode_string(self._framing.spell(source)) or ""
 
     def _read_value(self, scanner: Scanner) -> Reading[tuple[bool, str]]:
         """Returns whether it was whole, and its text."""
@@ -150,7 +161,7 @@ class JsonGrammar(ListGrammar):
         elif (yield from scanner.accept(_QUOTE)):
             is_whole = yield from copy_string(scanner, value)
         else:
-            value.write((yield from scanner.take(_SCALAR)))
+            value.write((yield from scanner.take(_BARE_VALUE)))
             is_whole = not scanner.is_over
         return is_whole, value.text
 
@@ -159,8 +170,10 @@ class JsonGrammar(ListGrammar):
         if (yield from scanner.peek()) != "{":
             with scanner.marked() as start:
                 is_whole, value = yield from self._read_value(scanner)
-                is_key = yield from scanner.sees(terminals(":"))
-                if is_whole and not is_key and is_json(self._framing.spell(value)):
+                # A string may also be the first key, or `"{"` where no quote is escaped.
+                following = yield from scanner.peek()
+                goes_on = following == ":" or following.isalnum() or value == '"{"'
+                if is_whole and not goes_on and is_json(self._framing.spell(value)):
                     self.recovery.rewrite_arguments(self._as_arguments(value), calls, shape)
                     return True
                 end = scanner.position
@@ -184,8 +197,32 @@ class JsonGrammar(ListGrammar):
 def _holds_arguments(scanner: Scanner, key: Key, shape: Shape) -> Reading[bool]:
     if key.name in _ARGUMENT_KEYS:
         return True
-    is_alike = key.name == "input" or key.name.startswith(("arg", "param"))
-    return is_alike and key.name not in shape.keys and (yield from scanner.peek()) == "{"
+    return _is_like_arguments(key.name, shape) and (yield from scanner.peek()) == "{"
+
+
+def _is_like_arguments(key: str, shape: Shape) -> bool:
+    return (key == "input" or key.startswith(("arg", "param"))) and key not in shape.keys
+
+
+def _foreign_key_follows(scanner: Scanner, calls: CallSink, name: str) -> Reading[bool]:
+    """An answer in JSON can have a tool's name too, as in `{"name": "run", "miles": 3}`."""
+    item = yield from scanner.look(NEXT_JSON_ITEM)
+    key, shape = item["key"], calls.shape(name)
+    if not shape or item["next"] != ":" or key is None or key in _CALL_KEYS:
+        return False
+    return not (key in shape.keys or _is_like_arguments(key, shape))
+
+
+def _skip_early_brace(scanner: Scanner) -> Reading[bool]:
+    """As in `{"name": "add"}, "arguments": {"a": 2}}`."""
+    if (yield from scanner.peek()) != "}":
+        return False
+    with scanner.marked() as start:
+        scanner.skip("}")
+        is_early = (yield from scanner.look(NEXT_JSON_ITEM))["key"] in _ARGUMENT_KEYS
+        if not is_early:
+            scanner.seek(start)
+    return is_early
 
 
 def _closes(scanner: Scanner) -> Reading[bool]:

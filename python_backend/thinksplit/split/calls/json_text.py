@@ -16,6 +16,7 @@ __all__ = [
     "StringWriter",
     "copy_container",
     "copy_string",
+    "decode_string",
     "is_json",
     "quoted",
     "scalar",
@@ -76,6 +77,14 @@ def is_json(text: str) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
+
+
+def decode_string(source: str) -> str | None:
+    """The text of a JSON string, and None for anything else."""
+    try:
+        return msgspec.json.decode(source, type=str)
+    except msgspec.DecodeError:
+        return None
 
 
 def scalar(word: str) -> str | None:

@@ -4,18 +4,18 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-import msgspec
-
 from thinksplit.split.calls.framing import Framing
-from thinksplit.split.calls.json_text import is_json, scalar
+from thinksplit.split.calls.json_text import decode_string, is_json, scalar
 from thinksplit.split.lexicon import CODES, SPACE
 from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
 from thinksplit.split.sinks import Buffer
 
+COLONS = re.compile(f"[{SPACE}:=]*")
+"""What stands between a key and its value, if colons are counted loosely."""
+
 _BARE_KEY = re.compile(rf"""[^:=,(){{}}<\n"'{CODES}]*""")
 _WORD_LIKE = re.compile(r"[\w$@][\w$@.-]*")
 _QUOTES = re.compile("""["']*""")
-_COLONS = re.compile(f"[{SPACE}:=]*")
 _DOUBLED_QUOTE = lookahead(_QUOTES.pattern)
 _AS_JSON = {"\\'": "'", '"': '\\"'}
 _VALUE_ENDS = (",", "}", "]", ")")
@@ -72,7 +72,7 @@ def _read_quoted(
     if end != quote or name is None:
         return None
     source = f'"{text}"' if quote == '"' and is_json(f'"{text}"') else ""
-    key = Key(name, quote, (yield from scanner.take(_COLONS)), source=source)
+    key = Key(name, quote, (yield from scanner.take(COLONS)), source=source)
     if key.has_colon:
         return key
     if scanner.is_over:
@@ -94,7 +94,7 @@ def _read_loose(scanner: Scanner, expected: Collection[str]) -> Reading[Key | No
     if scanner.is_over:
         return Key(name, quotes[:1], "", False, True)
     closing = yield from scanner.take(_QUOTES)
-    key = Key(name, quotes[:1], (yield from scanner.take(_COLONS)), not (quotes or closing))
+    key = Key(name, quotes[:1], (yield from scanner.take(COLONS)), not (quotes or closing))
     if key.has_colon and (key.is_sound or key.is_word_like or name in expected):
         return key
     # Without its colon, a key runs straight into its value.
@@ -115,7 +115,4 @@ def _unescaped(text: str) -> str | None:
     if "\\" not in text:
         return text
     source = re.sub(r'\\.|"', lambda part: _AS_JSON.get(part[0], part[0]), text)
-    try:
-        return msgspec.json.decode(f'"{source}"', type=str)
-    except msgspec.DecodeError:
-        return None
+    return decode_string(f'"{source}"')

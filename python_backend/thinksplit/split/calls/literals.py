@@ -11,18 +11,20 @@ from thinksplit.split.calls.bounds import CLOSERS, GAP, NEXT_JSON_ITEM, Bounds
 from thinksplit.split.calls.brackets import CLOSER_OF, Brackets
 from thinksplit.split.calls.framing import Framing
 from thinksplit.split.calls.json_text import copy_container, quoted, scalar, scalar_start
-from thinksplit.split.calls.keys import Key, read_key
+from thinksplit.split.calls.keys import COLONS, Key, read_key
 from thinksplit.split.calls.nesting import Container
 from thinksplit.split.calls.schema import Shape
 from thinksplit.split.calls.strings import Outcome, StringReader
 from thinksplit.split.calls.unquoted import read_unquoted
 from thinksplit.split.lexicon import SPACE
 from thinksplit.split.notes import Repair
-from thinksplit.split.scanner import Reading, Scanner, lookahead
+from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
 from thinksplit.split.sinks import Buffer, Sink
 
 _SCALAR = re.compile(r"[\w.+-]*")
-_COLONS = re.compile(f"[{SPACE}:=]*")
+_JSON_QUOTES = terminals('"', '"""')
+_QUOTES = ("'", '"')
+_PREFIX = lookahead("[rRuU]?")
 _AFTER_SPACE = lookahead(f"[{SPACE}]*")
 
 
@@ -91,7 +93,7 @@ class LiteralReader:
         if not (item["end"] and item["next"] == ":" and container.is_empty != bool(item["comma"])):
             return False
         self._scanner.skip(item[0])
-        self._out.write(item[0] + self._colon((yield from self._scanner.take(_COLONS))))
+        self._out.write(item[0] + self._colon((yield from self._scanner.take(COLONS))))
         self._begin_item(container, item["key"])
         return True
 
@@ -201,15 +203,18 @@ class LiteralReader:
         scanner, framing = self._scanner, self._framing
         following = yield from scanner.peek()
         if self._is_json and following == '"':
-            scanner.skip(following)
-            return (yield from self._read_string(container, following))
+            if (quote := (yield from scanner.accept(_JSON_QUOTES))) != following:
+                self._note("quote")
+            return (yield from self._read_string(container, quote))
+        prefix = ""
+        if following.isalpha() and (ahead := (yield from scanner.look(_PREFIX)))["next"] in _QUOTES:
+            scanner.skip(prefix := ahead[0])
         if quote := (yield from scanner.accept(framing.quotes)):
             is_remnant = quote != framing.raw_quote and quote in framing.quote_remnants.strings
             if self._is_json or is_remnant:
                 self._note("quote")
-            return (
-                yield from self._read_string(container, framing.raw_quote if is_remnant else quote)
-            )
+            quote = framing.raw_quote if is_remnant else quote
+            return (yield from self._read_string(container, quote, prefix.lower() == "r"))
         if scanner.ends_in(framing.quotes) or (yield from self._bounds.at_bound()):
             return Outcome.OPEN
         if following in CLOSER_OF:
@@ -245,9 +250,11 @@ class LiteralReader:
             yield from scanner.space()
             return (yield from self._bounds.at_bound())
 
-    def _read_string(self, container: Container, quote: str) -> Reading[Outcome]:
+    def _read_string(
+        self, container: Container, quote: str, keeps_backslashes: bool = False
+    ) -> Reading[Outcome]:
         parts = self._scanner, self._out, self._note, self._framing, self._bounds
-        return StringReader(*parts, container, quote, self._is_json).read()
+        return StringReader(*parts, container, quote, self._is_json, keeps_backslashes).read()
 
     def _open_value(self, opener: str, shape: Shape) -> Reading[None]:
         self._scanner.skip(opener)

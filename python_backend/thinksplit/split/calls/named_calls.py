@@ -39,7 +39,7 @@ class NamedJsonGrammar(Grammar):
             return False
         if not (ends_in_id or (yield from self._name_ends(scanner))):
             return False
-        shape = self.recovery.start_call(scanner, calls, name, id, may_be_id=not id)
+        shape = self.recovery.start_call(scanner, calls, name, id)
         calls.end((yield from self._read_arguments(scanner, calls, shape)))
         return True
 

@@ -40,7 +40,7 @@ class Names:
         if name := self._resolve_word(word.rstrip(".:/"), names, may_be_id=True):
             return name, word
         fits = []
-        for name in names:
+        for name in [name for name in names if name in word]:
             for at in (found.start() for found in re.finditer(re.escape(name), word)):
                 before, key = word[:at], word[at + len(name) :].partition(":")[0]
                 shape = calls.shape(name)
@@ -55,9 +55,10 @@ class Names:
             spellings += [self._id_end.sub("", spelling) for spelling in spellings]
         if exact := names.intersection(spellings):
             return word if word in exact else _only(exact)
+        ends = tuple(spellings)
         return _only(
             name
-            for name in names
+            for name in [name for name in names if name in word or name.endswith(ends)]
             if any(_extends(each, name) or _extends(name, each) for each in spellings)
         )
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from thinksplit.split.calls.call_sink import CallSink
 from thinksplit.split.calls.framing import WORD, Framing
-from thinksplit.split.calls.json_text import is_json
+from thinksplit.split.calls.json_text import copy_string, decode_string, is_json, scalar
 from thinksplit.split.calls.keys import read_key
 from thinksplit.split.calls.literals import LiteralReader, translate_literal
 from thinksplit.split.calls.names import Names
@@ -19,7 +19,10 @@ from thinksplit.split.calls.tag_spelling import Tags
 from thinksplit.split.calls.tags import TagReader
 from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import Lexicon
-from thinksplit.split.scanner import Reading, Scanner, terminals
+from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
+from thinksplit.split.sinks import Buffer
+
+_ESCAPED_OBJECT = lookahead(r"(?:\{ *)?")
 
 
 class Arguments(Enum):
@@ -29,9 +32,12 @@ class Arguments(Enum):
     BRACE = "{"
     PARENTHESIS = "("
     TAGS = "<"
+    STRING = '"'
+    """JSON inside a string, as in OpenAI's wire format."""
     KEY_AND_COLON = ":"
+    """As in JSON, but without the opening brace."""
     KEY_AND_EQUALS = "="
-    """With these two, the bracket before the key is missing."""
+    """As in Python, but without the opening parenthesis."""
 
 
 class Recovery:
@@ -63,14 +69,15 @@ class Recovery:
         return spellings | {tags.key_open: tags for tags in known if tags.key_open not in spellings}
 
     def start_call(
-        self, scanner: Scanner, calls: CallSink, written: str, id: str = "", may_be_id: bool = True
+        self, scanner: Scanner, calls: CallSink, written: str, id: str = "", is_exact: bool = False
     ) -> Shape:
         """Start a call under the offered name that was meant, and return its parameters' shape."""
         name, shape = written, calls.shape(written)
-        if shape is None:
-            name = self._names.resolve(written, calls, may_be_id)
+        if shape is None and not is_exact:
+            name = self._names.resolve(written, calls, may_be_id=not id)
             shape = calls.shape(name)
         scanner.drop_capture()
+        calls.name = name
         calls.start(name, id)
         if name != written:
             calls.note_repair("name")
@@ -78,25 +85,44 @@ class Recovery:
 
     def read_call(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
         """Whether an offered name and its arguments follow. If not, nothing is consumed."""
-        closers = self.framing.closers
         with scanner.marked() as start:
-            before = yield from self.framing.skip(
-                scanner, lambda word: self._names.find_in(word[0], calls), closers
-            )
-            found = self._names.find_in((yield from scanner.look(WORD))[0], calls)
-            arguments = None
-            if found and not (yield from scanner.sees(closers)):
-                name, written = found
-                scanner.skip(written)
-                shape = calls.shape(name) or Shape.of({})
-                arguments = yield from self._find_arguments(scanner, shape)
-            if arguments is None:
+            before, name = yield from self._find_name(scanner, calls)
+            shape, arguments = calls.shape(name) or Shape.of({}), None
+            if name:
+                arguments = yield from self._find_arguments(scanner, calls, name, shape)
+            if arguments is None or (yield from self._is_prose(scanner, shape, arguments)):
                 scanner.seek(start)
                 return False
         self.start_call(scanner, calls, name)
         calls.note_repair("head")
         calls.end((yield from self.read_arguments(scanner, calls, shape, arguments, "{" in before)))
         return True
+
+    def _find_name(self, scanner: Scanner, calls: CallSink) -> Reading[tuple[str, str]]:
+        """Consume framing, and an offered name if one follows. Returns both."""
+        closers = self.framing.closers
+        before = yield from self.framing.skip(
+            scanner, lambda word: self._names.find_in(word[0], calls), closers
+        )
+        found = self._names.find_in((yield from scanner.look(WORD))[0], calls)
+        if not found or (yield from scanner.sees(closers)):
+            return before, ""
+        name, written = found
+        scanner.skip(written)
+        return before, name
+
+    def _is_prose(self, scanner: Scanner, shape: Shape, arguments: Arguments) -> Reading[bool]:
+        """Whether a bracket holds bare words, as in `After <tool_call>, write (as JSON)`."""
+        if arguments not in (Arguments.BRACE, Arguments.PARENTHESIS):
+            return False
+        with scanner.looking_ahead():
+            scanner.skip(arguments.value)
+            yield from scanner.space()
+            word = (yield from scanner.look(WORD))[0]
+            key = yield from read_key(scanner, self.framing, shape.keys)
+        if key and (key.name in shape.keys or (key.has_colon and key.is_word_like)):
+            return False
+        return bool(word) and not scalar(word)
 
     def is_glued(self, written: str, calls: CallSink) -> bool:
         """Whether a word is an offered name with a key after it, whose bracket is missing."""
@@ -108,28 +134,38 @@ class Recovery:
     ) -> Reading[Arguments | None]:
         """For a call that has started, and does not go on as its grammar says."""
         start = scanner.position
-        arguments = yield from self._find_arguments(scanner, shape)
+        arguments = yield from self._find_arguments(scanner, calls, calls.name, shape)
         if arguments is not None and scanner.position > start:
             calls.note_repair("head")
         elif arguments not in (None, Arguments.NONE):
             calls.note_repair("syntax")
         return arguments
 
-    def _find_arguments(self, scanner: Scanner, shape: Shape) -> Reading[Arguments | None]:
+    def _find_arguments(
+        self, scanner: Scanner, calls: CallSink, name: str, shape: Shape
+    ) -> Reading[Arguments | None]:
         """Skip the framing after a name. Other text gives None, and then nothing is consumed."""
         framing = self.framing
-        bounds = (text for text in framing.bounds.strings if text.strip("`"))  # A fence opens too.
-        stops = terminals("{", "(", "}", *self._tags, *bounds)
         with scanner.marked() as start:
-            skipped = yield from framing.skip(
-                scanner, lambda word: word[0].partition(":")[0] in shape.keys, stops
-            )
-            stop = yield from scanner.sees(stops)
+            skipped, stop = yield from self._skip_after_name(scanner, shape)
+            if stop in framing.openers.strings and shape.keys and "`" not in skipped:
+                end = scanner.position
+                if (yield from self._find_name(scanner, calls))[1] == name:  # The head is doubled.
+                    skipped, stop = yield from self._skip_after_name(scanner, shape)
+                else:
+                    scanner.seek(end)
+            if skipped.endswith('"') and (yield from scanner.look(_ESCAPED_OBJECT))["next"] == "\\":
+                scanner.unread('"')
+                return Arguments.STRING
             if stop in ("{", "("):
                 return Arguments(stop)
             if stop in self._tags:
                 return Arguments.TAGS
             if stop or (scanner.is_over and not scanner.is_cut and skipped.strip()):
+                # Without a closer after it, a fence may well end an example.
+                if "`" in skipped and stop not in ("}", *framing.closers.strings):
+                    scanner.seek(start)
+                    return None
                 return Arguments.NONE
             scanner.unread(skipped[len(skipped.rstrip("\"'")) :])  # They may be a key's quotes.
             with scanner.looking_ahead():
@@ -139,6 +175,16 @@ class Recovery:
             scanner.seek(start)
             keys = TagKeys(scanner, framing, self._tags, shape)
             return Arguments.TAGS if (yield from keys.expected_follows(is_opened=False)) else None
+
+    def _skip_after_name(self, scanner: Scanner, shape: Shape) -> Reading[tuple[str, str]]:
+        """Returns the framing that was consumed, and the bracket or the marker that comes next."""
+        framing = self.framing
+        bounds = (text for text in framing.bounds.strings if text.strip("`"))  # A fence opens too.
+        stops = terminals("{", "(", "}", *self._tags, *bounds)
+        skipped = yield from framing.skip(
+            scanner, lambda word: word[0].partition(":")[0] in shape.keys, stops
+        )
+        return skipped, (yield from scanner.sees(stops))
 
     def read_arguments(
         self,
@@ -152,6 +198,8 @@ class Recovery:
         match arguments:
             case Arguments.NONE:
                 return _no_arguments(calls)
+            case Arguments.STRING:
+                return self._read_string(scanner, calls, shape)
             case Arguments.TAGS:
                 keys = TagKeys(scanner, self.framing, self._tags, shape)
                 return TagReader(scanner, calls, self.framing, keys).read()
@@ -164,6 +212,15 @@ class Recovery:
         as_json = bracket == "{" and not framing.raw_quote
         reader = LiteralReader(scanner, calls, calls.note_repair, framing, calls.offers, as_json)
         return reader.read_arguments(bracket, shape, is_enveloped)
+
+    def _read_string(self, scanner: Scanner, calls: CallSink, shape: Shape) -> Reading[bool]:
+        scanner.skip('"')
+        yield from copy_string(scanner, source := Buffer())
+        if text := decode_string(self.framing.spell(source.text)):
+            self.rewrite_arguments(text, calls, shape)
+        else:
+            calls.write(source.text)
+        return bool(text)
 
     def rewrite_arguments(self, text: str, calls: CallSink, shape: Shape) -> None:
         """Write arguments that had to be read whole first, repaired if they need and allow that."""

@@ -71,7 +71,9 @@ class StringReader:
         container: Container,
         quote: str,
         is_json: bool,
+        keeps_backslashes: bool,
     ) -> None:
+        """Python's `r'…'` keeps backslashes."""
         self._scanner = scanner
         self._out = out
         self._note = note
@@ -79,7 +81,8 @@ class StringReader:
         self._bounds = bounds
         self._container = container
         self._quote = quote
-        self._is_json = is_json and quote == '"'
+        self._is_json = is_json and quote == '"' and not keeps_backslashes
+        self._keeps_backslashes = keeps_backslashes
         self._is_raw = quote == framing.raw_quote
         self._inside = out if self._is_json else StringWriter(out, framing.spell)
         self._has_marker = False
@@ -112,12 +115,13 @@ class StringReader:
 
     def _terminals(self, joins_items: bool = False) -> Terminals:
         bounds = tuple(self._framing.bounds.strings)
-        if self._is_raw:
-            remnants = self._framing.quote_remnants.strings
-            return terminals(",", *remnants, *bounds)
         if self._is_json:
             return _json_terminals(bounds, joins_items)
-        return terminals(self._quote, "=" + self._quote, ",", "\\", *bounds)
+        # A quote of another kind may be text or may be meant to close, so its comma ends nothing.
+        commas = (",", "'," if self._quote.startswith('"') else '",')
+        if self._is_raw:
+            return terminals(*commas, *self._framing.quote_remnants.strings, *bounds)
+        return terminals(*commas, self._quote, "=" + self._quote, "\\", *bounds)
 
     def _is_shortened_quote(self, found: str) -> Reading[bool]:
         if found not in self._framing.quote_remnants.strings:
@@ -127,7 +131,10 @@ class StringReader:
 
     def _copy(self, found: str) -> Reading[None]:
         """Write a terminal that is part of the string."""
-        if found == "\\" and not self._is_json:
+        if found == "\\" and self._keeps_backslashes:
+            escaped = yield from self._scanner.accept(terminals(found, self._quote[0]))
+            self._inside.write(found + escaped)
+        elif found == "\\" and not self._is_json:
             yield from translate_python_escape(self._scanner, self._out, self._inside)
         elif found == "\\":
             if not (yield from copy_json_escape(self._scanner, self._out)):
@@ -152,7 +159,7 @@ class StringReader:
         if (yield from self._may_hold_quotes()):
             scanner.unread(quote)
             with scanner.marked() as start:
-                end = yield from self._find_end(is_first)
+                end = yield from self._find_closing_quote(is_first)
                 text = scanner.text_since(start)[: end.position - start]
                 scanner.seek(start)
             if end.is_found and end.quotes == 1 and (is_first or text == quote):
@@ -173,7 +180,7 @@ class StringReader:
         # Where the value could be a container, its opening bracket may be what is missing.
         return shape.is_text or following not in (",", ":", *CLOSERS)
 
-    def _find_end(self, is_first: bool = False, most_quotes: int = -1) -> Reading[_End]:
+    def _find_closing_quote(self, is_first: bool = False, most_quotes: int = -1) -> Reading[_End]:
         """Read on to the quote that ends the string, or else to the end of the call."""
         scanner, quote, quotes = self._scanner, self._quote, 0
         bounds = self._framing.bounds.strings
@@ -229,7 +236,7 @@ class StringReader:
             return False
         # If the quotes from here on pair up, they are more likely part of the text.
         with scanner.looking_ahead():
-            end = yield from self._find_end(most_quotes=_MOST_QUOTES_AFTER_COMMA)
+            end = yield from self._find_closing_quote(most_quotes=_MOST_QUOTES_AFTER_COMMA)
             if end.is_found:
                 return self._is_raw or end.quotes % 2 == 1
             return not scanner.is_cut
@@ -239,7 +246,7 @@ class StringReader:
         scanner = self._scanner
         if scanner.position >= self._next_quote.position:  # Else it has been looked at already.
             with scanner.looking_ahead():
-                position = (yield from self._find_end(most_quotes=0)).position
+                position = (yield from self._find_closing_quote(most_quotes=0)).position
                 scanner.seek(position)
                 is_found = bool((yield from scanner.accept(terminals(self._quote))))
                 may_close = is_found and (
@@ -264,6 +271,6 @@ class StringReader:
 
 @lru_cache(maxsize=64)
 def _json_terminals(bounds: tuple[str, ...], joins_items: bool) -> Terminals:
-    skip = f"{VALID_IN_JSON}|{_JSON_ITEM_GAP}" if joins_items else VALID_IN_JSON
-    waits = ("\\", *_JSON_ITEM_GAPS) if joins_items else ("\\",)
+    skip = f"{VALID_IN_JSON}|'," + f"|{_JSON_ITEM_GAP}" * joins_items
+    waits = ("\\", "'", *_JSON_ITEM_GAPS * joins_items)
     return terminals('"', "\\", *_JSON_COMMAS, *CONTROLS, *bounds, skip=skip, waits=waits)

@@ -15,7 +15,8 @@ from thinksplit.split.sinks import Buffer
 _QUOTE = terminals('"', "'")
 _PLAIN_KEY = re.compile(rf"""[^<>"'={CODES}]*""")
 _REST_OF_TAG = lookahead(r"[^<>\n]*>?")
-_TAG_END = re.compile(r"""["']*(?: +\w+=["']?\w*["']?)* *>""")
+_TAG_END = re.compile(r"""["']*(?: +(?:string|type)=["']?\w*["']?)* *>""")
+_OTHER_SYNTAX = re.compile(r"""["']?[:=]|["']* +\w+=["']""")
 
 
 class TagKey(NamedTuple):
@@ -93,13 +94,15 @@ class TagKeys:
             return None
         if found := self._key_in(word):
             name, written = found
-        elif is_opened and not tags.is_framed and (glued := self._key_before_value(word)):
+        elif is_opened and (glued := self._key_before_value(word, tags)):
             name = written = glued
         else:
             return None
         scanner.skip(written)
         close = yield from self._skip_key_close(tags)
-        return TagKey(name, tags, close, is_repaired=True) if close or is_opened else None
+        if close is None or not (close or is_opened):
+            return None
+        return TagKey(name, tags, close, is_repaired=True)
 
     def _key_in(self, word: re.Match[str]) -> tuple[str, str] | None:
         """The expected key in which a word ends, and that word. Before `=` it is an attribute."""
@@ -109,28 +112,46 @@ class TagKeys:
         if text in self._expected:
             return text, text
         fits = [
-            key
-            for key in self._expected
-            if text.endswith(key) and text[: -len(key)][-1:].isalpha()
-            if self._framing.has_word(text[: -len(key)])
+            text[at:]
+            for at in range(1, len(text))
+            if text[at:] in self._expected and text[at - 1].isalpha()
+            if self._framing.has_word(text[:at])
         ]
         return (fits[0], text) if len(fits) == 1 else None
 
-    def _key_before_value(self, word: re.Match[str]) -> str | None:
-        fits = [key for key in self._expected if word[0].startswith(key)]
+    def _key_before_value(self, word: re.Match[str], tags: Tags) -> str | None:
+        """Where nothing but its closer stands between them, a key can run into its value."""
+        if tags.is_framed or tags.value_open:
+            return None
+        fits = [word[0][:end] for end in range(1, len(word[0])) if word[0][:end] in self._expected]
         return fits[0] if len(fits) == 1 and word["next"] not in ('"', ">") else None
 
-    def _skip_key_close(self, tags: Tags) -> Reading[str]:
+    def _skip_key_close(self, tags: Tags) -> Reading[str | None]:
+        """None if the value is written inside the key's tag, as in `name="a" value="2"`."""
         scanner = self._scanner
         rest = (yield from scanner.look(_REST_OF_TAG))[0]
         if _TAG_END.fullmatch(rest):
             scanner.skip(rest)
             return rest
+        if _OTHER_SYNTAX.match(rest):
+            return None
         if remnant := (yield from scanner.accept(tags.key_close_remnants)):
             return remnant
         if tags.value_open and (yield from scanner.accept(_QUOTE)):
             return (yield from scanner.accept(tags.key_close_remnants))
         return (yield from scanner.sees(terminals(tags.value_open)))
+
+    def skip_repeat(self, key: TagKey) -> Reading[bool]:
+        """Consume the key's whole tag if it comes once more."""
+        scanner = self._scanner
+        with scanner.marked() as start:
+            yield from scanner.space()
+            if (yield from scanner.accept(terminals(key.tags.key_open))):
+                again = yield from self._read_whole_key(key.tags)
+                if again and again.name == key.name and not again.is_cut:
+                    return True
+            scanner.seek(start)
+        return False
 
     def expected_follows(self, is_opened: bool = True) -> Reading[bool]:
         """Consumes nothing. Without `is_opened`, even the start of the key's tag may be damaged."""

@@ -38,7 +38,13 @@ class Tags:
         own, following = any_of([value_close, *closers]), self.next_tag_starts
         could_follow = rf"{any_of(following.strings)}|(?:{any_of(following.starts)})\Z"
         other_tag = rf"(?!{own})</\w+>(?=[{SPACE}]*(?!{could_follow})[^{SPACE}])"
-        self.value_ends = terminals(value_close, key_open, "</", *closers, skip=other_tag)
+        is_text = value_close.startswith("</")
+        self.element = f"<{value_close[2:-1]}" if is_text else value_open
+        """How a tag starts that the value's closer could belong to, inside the value."""
+        swapped = key_close if value_open else ""
+        self.value_ends = terminals(
+            value_close, key_open, "</", self.element, swapped, *closers, skip=other_tag
+        )
         self.key_close_remnants = framing.remnants(*self.key_closes.strings, shortest=1)
         self.value_open_remnants = framing.remnants(self.value_open, shortest=3)
         # A value may well start with `>` or `">`, unless a newline has to come first.

@@ -10,9 +10,11 @@ from thinksplit.split.calls.tag_keys import TagKey, TagKeys
 from thinksplit.split.calls.tag_spelling import Tags
 from thinksplit.split.calls.values import ANY_JSON, Value
 from thinksplit.split.lexicon import has_code
-from thinksplit.split.scanner import Reading, Scanner, terminals
+from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
 
 _NEWLINE = terminals("\n")
+_OPENING_TAG = lookahead(r"(?:<\w*)?")
+_SLOPPY_END = lookahead(r"(?:[ =][^<>\n]*)?>*")
 _MOST_REPEATS = 3
 
 
@@ -65,7 +67,8 @@ class TagReader:
     def _read_value(self, key: TagKey) -> Reading[bool | None]:
         """Whether a tag ended the value, and not the end of the text. None if it stays open."""
         scanner, tags = self._scanner, key.tags
-        if not (yield from self._skip_value_open(tags)):
+        is_framed = tags.is_framed or self._keys.usual.is_framed
+        if not (yield from self._skip_value_open(key, is_framed)):
             return None
         if tags.json_key_close and key.close in tags.key_closes.strings:
             types = ANY_JSON if key.close == tags.json_key_close else ()
@@ -74,6 +77,8 @@ class TagReader:
         value, has_closer = Value(self._calls, self._framing, types), False
         # Where the key's tag is `<key>`, any closing tag may be the value's own.
         wanted = terminals(*tags.value_ends.strings) if key.is_repaired else tags.value_ends
+        # A value may be markup, and then a closer can be that of one of its own elements.
+        root, open_elements = (yield from scanner.look(_OPENING_TAG))[0][1:], 0
         while found := (yield from scanner.until(wanted, value)):
             scanner.unread(found)
             if found == tags.key_open:
@@ -84,19 +89,25 @@ class TagReader:
                 if ends and has_closer:
                     value.cut()
                     return None
+            elif found == tags.value_close and open_elements:
+                ends = yield from self._skip_strict_closer(tags)
             else:
-                ends = yield from self._skip_closer(key, found)
+                ends = yield from self._skip_closer(key, found, root)
             if ends:
                 if found != tags.value_close:
                     self._calls.note_repair("tag")
-                if not tags.is_framed and found in (tags.value_close, "</"):
+                if not is_framed and found in (tags.value_close, "</"):
                     value.keep_newline()
                 value.close()
                 return True
             scanner.skip(found)
             value.write(found)
-            has_closer |= found not in ("</", tags.key_open)
-        if not tags.is_framed:
+            has_closer |= found not in ("</", tags.key_open, tags.element)
+            if found in (tags.element, tags.key_open):
+                open_elements += 1
+            elif found == tags.value_close and open_elements:
+                open_elements -= 1
+        if not is_framed:
             value.keep_newline()
         if scanner.is_cut or has_closer:
             value.cut()
@@ -105,12 +116,15 @@ class TagReader:
         value.close()
         return False
 
-    def _skip_value_open(self, tags: Tags) -> Reading[bool]:
+    def _skip_value_open(self, key: TagKey, is_framed: bool) -> Reading[bool]:
         """Returns False if the text was cut off in it."""
-        scanner, opens = self._scanner, 0
+        scanner, tags, opens = self._scanner, key.tags, 0
+        if (yield from self._keys.skip_repeat(key)):
+            self._calls.note_repair("key")
         for _ in range(_MOST_REPEATS):
             if tags.value_open and not opens:
                 yield from scanner.space()
+                yield from self._skip_swapped_tag(tags)
             if not (found := (yield from scanner.accept(tags.repeats))):
                 break
             opens += found == tags.value_open
@@ -123,39 +137,67 @@ class TagReader:
             self._calls.note_repair("key")
         if (yield from scanner.accept(tags.framed_repeat)):
             self._calls.note_repair("key")
-        elif tags.is_framed:
+        elif is_framed:
             yield from scanner.accept(_NEWLINE)
         return True
 
-    def _skip_closer(self, key: TagKey, found: str) -> Reading[bool]:
+    def _skip_swapped_tag(self, tags: Tags) -> Reading[None]:
+        """A value's closer in place of the key's, or a key's opener in place of the value's."""
+        scanner = self._scanner
+        found = yield from scanner.sees(terminals(tags.value_close, tags.key_open))
+        if found == tags.key_open and not (yield from self._keys.expected_follows()):
+            scanner.skip(found)
+        elif found == tags.value_close:
+            with scanner.marked() as start:
+                scanner.skip(found)
+                yield from scanner.space()
+                if not (yield from scanner.sees(terminals(tags.value_open))):
+                    scanner.seek(start)
+
+    def _skip_strict_closer(self, tags: Tags) -> Reading[bool]:
+        """Consume the value's closer if it stands as in a well-formed call."""
+        scanner = self._scanner
+        with scanner.looking_ahead():
+            scanner.skip(tags.value_close)
+            yield from scanner.space()
+            ends = (yield from scanner.sees(tags.next_tags)) or scanner.ends_in(tags.next_tags)
+        if ends:
+            scanner.skip(tags.value_close)
+        return bool(ends)
+
+    def _skip_closer(self, key: TagKey, found: str, root: str) -> Reading[bool]:
         """Whether the closer that comes next ends the value. The value's own one is consumed."""
         scanner, tags = self._scanner, key.tags
         if found in self._framing.closers.strings:
-            return (yield from self._call_ends(tags))
+            return (yield from self._only_closers_follow(tags))
         with scanner.marked() as start:
-            closer = (
-                found if found == tags.value_close else (yield from scanner.look(CLOSING_TAG))[0]
-            )
+            closer = (yield from scanner.look(CLOSING_TAG))[0] if found == "</" else found
+            is_own = closer == tags.value_close or (key.is_repaired and closer == f"</{key.name}>")
             scanner.skip(closer)
-            if closer == tags.value_close or (key.is_repaired and closer == f"</{key.name}>"):
-                ends = yield from self._next_tag_follows(tags)
-            else:
-                ends = yield from self._is_misspelt_closer(key, closer)
+            ends = is_own and (yield from self._next_tag_follows(tags))
+            if not ends and closer != f"</{root}>":
+                scanner.seek(start + len(closer))
+                is_named = closer in (found, f"</{key.name}>")
+                may_close = is_named or self._framing.is_closing_tag(closer)
+                if ends := may_close and (yield from self._is_misspelt_closer(tags)):
+                    self._calls.note_repair("tag")
             if not ends:
                 scanner.seek(start)
         return ends
 
-    def _is_misspelt_closer(self, key: TagKey, tag: str) -> Reading[bool]:
-        """From after the tag."""
+    def _is_misspelt_closer(self, tags: Tags) -> Reading[bool]:
+        """From after the tag's name. The rest of the tag is consumed."""
         scanner = self._scanner
+        if (rest := (yield from scanner.look(_SLOPPY_END))[0]).endswith(">"):
+            scanner.skip(rest)
         with scanner.looking_ahead():
             yield from scanner.space()
             is_last = scanner.is_over and not scanner.is_cut
-            if not (is_last or (yield from scanner.sees(key.tags.next_tag_starts))):
+            if not (is_last or (yield from scanner.sees(tags.next_tag_starts))):
                 return False
-        if tag != f"</{key.name}>" and not self._framing.is_closing_tag(tag):
-            return False
-        return (yield from self._keys.expected_follows()) or (yield from self._call_ends(key.tags))
+        return (yield from self._keys.expected_follows()) or (
+            yield from self._only_closers_follow(tags)
+        )
 
     def _next_tag_follows(self, tags: Tags) -> Reading[bool]:
         """From after a value's own closer. If so, repeats of that closer are consumed."""
@@ -168,7 +210,7 @@ class TagReader:
                     (yield from scanner.sees(tags.next_tags))
                     or scanner.ends_in(tags.next_tags)
                     or (yield from self._keys.expected_follows(is_opened=False))
-                    or (yield from self._call_ends(tags))
+                    or (yield from self._only_closers_follow(tags))
                     or (yield from scanner.sees(framing.openers))
                 )
             if not is_repeated:
@@ -178,7 +220,7 @@ class TagReader:
             scanner.skip(space + tags.value_close)
         return False
 
-    def _call_ends(self, tags: Tags) -> Reading[bool]:
+    def _only_closers_follow(self, tags: Tags) -> Reading[bool]:
         """Whether only closers follow, none the value's own, and then the end or a new call."""
         scanner, framing = self._scanner, self._framing
         with scanner.looking_ahead():

@@ -15,6 +15,7 @@ from thinksplit.split.sinks import Buffer
 _WORD = lookahead(r"[\w.+-]*")
 _LEADING_SCALAR = re.compile("|".join([*CONSTANTS, r"-?[0-9]+(?:\.[0-9]+)?"]))
 _STRUCTURE = re.compile(rf"""[:=(){{}}\[\]"'<\n{CODES}]""")
+_OTHER_QUOTE = lookahead(r"""(?:[`“”„‘’«]|\\["']?|[bBfFrR]{1,2}["']?)?""")
 _MOST_STOPS = 64
 
 
@@ -30,6 +31,9 @@ def read_unquoted(
     scanner: Scanner, framing: Framing, bounds: Bounds, container: Container, is_json: bool
 ) -> Reading[Unquoted | None]:
     """None, with nothing consumed, if the text has no one meaning."""
+    opening = (yield from scanner.look(_OTHER_QUOTE))[0]
+    if opening and not (opening.isalpha() or opening == "\\"):
+        return None  # The value's own text may hold these marks, or they may be meant as quotes.
     with scanner.marked() as start:
         if json := (yield from _scalar_before_item(scanner, framing, container)):
             return Unquoted(json, is_scalar=True)
