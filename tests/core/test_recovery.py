@@ -188,6 +188,7 @@ def test_well_formed_json_is_copied_byte_for_byte(arguments):
         ("qwen3_5", "<tool_call>\n<function=find>\n<parameter=text>\nx\n</parameter>\nDone."),
         ("lfm2", "<|tool_call_start|>[find(text='x), find(text='y')]<|tool_call_end|>"),
         ("lfm2", in_python("x")),
+        ("qwen3_5", in_tags("<parameter=text>\nx\n</parameter>\nSo it is.")),
         *(("qwen3", in_json(f'{{"text": {x}}}')) for x in ('\\"x\\"', "“x”", "`x`")),
         ("qwen3", in_json("""{"text": "x', "limit": 3}""")),
         *(("lfm2", in_python(f"text={x}")) for x in ("f'{x}'", "'f('a', limit=3)'")),

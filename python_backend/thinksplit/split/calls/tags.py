@@ -14,7 +14,7 @@ from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
 
 _NEWLINE = terminals("\n")
 _OPENING_TAG = lookahead(r"(?:<\w*)?")
-_SLOPPY_END = lookahead(r"(?:[ =][^<>\n]*)?>*")
+_SLOPPY_END = lookahead(r"(?:=(?P<key>\w*))? *>*")
 _MOST_REPEATS = 3
 
 
@@ -85,14 +85,14 @@ class TagReader:
                 ends = (has_code(found) or value.newline) and (
                     yield from self._keys.expected_follows()
                 )
-                # With a closer in it too, the value could end at either.
-                if ends and has_closer:
-                    value.cut()
-                    return None
             elif found == tags.value_close and open_elements:
                 ends = yield from self._skip_strict_closer(tags)
             else:
                 ends = yield from self._skip_closer(key, found, root)
+            # With its own closer in it too, the value could end at either tag.
+            if ends and has_closer and found != tags.value_close:
+                value.cut()
+                return None
             if ends:
                 if found != tags.value_close:
                     self._calls.note_repair("tag")
@@ -179,17 +179,18 @@ class TagReader:
                 scanner.seek(start + len(closer))
                 is_named = closer in (found, f"</{key.name}>")
                 may_close = is_named or self._framing.is_closing_tag(closer)
-                if ends := may_close and (yield from self._is_misspelt_closer(tags)):
+                if ends := may_close and (yield from self._is_misspelt_closer(key)):
                     self._calls.note_repair("tag")
             if not ends:
                 scanner.seek(start)
         return ends
 
-    def _is_misspelt_closer(self, tags: Tags) -> Reading[bool]:
+    def _is_misspelt_closer(self, key: TagKey) -> Reading[bool]:
         """From after the tag's name. The rest of the tag is consumed."""
-        scanner = self._scanner
-        if (rest := (yield from scanner.look(_SLOPPY_END))[0]).endswith(">"):
-            scanner.skip(rest)
+        scanner, tags = self._scanner, key.tags
+        rest = yield from scanner.look(_SLOPPY_END)
+        if rest[0].endswith(">") and rest["key"] in (None, key.name):
+            scanner.skip(rest[0])
         with scanner.looking_ahead():
             yield from scanner.space()
             is_last = scanner.is_over and not scanner.is_cut
