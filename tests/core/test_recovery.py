@@ -113,6 +113,10 @@ def test_a_name_changes_only_if_exactly_one_offered_name_fits(written, name):
         ("glm", in_glm("<arg_key>text</arg_key><arg_key>x</arg_value>")),
         ("glm", in_glm("<arg_key>text</arg_key><arg_value>x</arg_key>")),
         ("deepseek_v4", f'<｜DSML｜tool_calls>\n<｜DSML｜invoke name="find">\n{DSML_FIND}'),
+        (
+            "deepseek_v4",
+            "<｜DSML｜tool_calls>\n" + DSML_FIND.replace('e">', 'e"') + "</｜DSML｜parameter>",
+        ),
         ("mistral", '[TOOL_CALLS]find[TOOL_CALLS]find[ARGS]{"text": "x"}'),
         ("mistral", '[TOOL_CALLS]find[ARGS]"{\\"text\\": \\"x\\"}"'),
         ("gpt_oss", f'{OSS}to=functions.find<|message|>"{{\\"text\\": \\"x\\"}}"'),

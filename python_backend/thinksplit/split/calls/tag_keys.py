@@ -16,7 +16,7 @@ _QUOTE = terminals('"', "'")
 _PLAIN_KEY = re.compile(rf"""[^<>"'={CODES}]*""")
 _REST_OF_TAG = lookahead(r"[^<>\n]*>?")
 _TAG_END = re.compile(r"""["']*(?: +(?:string|type)=["']?\w*["']?)* *>""")
-_OTHER_SYNTAX = re.compile(r"""["']?[:=]|["']* +\w+=["']""")
+_OTHER_SYNTAX = re.compile(r"""["']?[:=]|["']* +(?!string=)\w+=["']""")
 
 
 class TagKey(NamedTuple):
