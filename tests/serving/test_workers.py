@@ -130,7 +130,9 @@ def test_a_process_that_ends_fails_one_request_and_is_replaced(renderers, number
     fields = BODIES["/v1/chat/completions"]
     render_aside(renderers, CHAT, fields)
     loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
-    endless = served("{% if 'tide' in messages[0].content %}" + loops + "{% endif %}{{ messages }}")
+    # Only a long message sets the loops off, so that the probes of a new template pass.
+    is_long = "{% if messages[0].content | length > 9999 %}"
+    endless = served(is_long + loops + "{% endif %}{{ messages }}")
     (process,) = renderers._processes
     threading.Timer(0.5, process.send_signal, [number]).start()
     with pytest.raises(GenerationError, match=said):
