@@ -40,7 +40,9 @@ class Names:
         if name := self._resolve_word(word.rstrip(".:/"), names, may_be_id=True):
             return name, word
         fits = []
-        for name in [name for name in names if name in word]:
+        for name in names:
+            if name not in word:  # With hundreds of tools, a pattern for each would be slow.
+                continue
             for at in (found.start() for found in re.finditer(re.escape(name), word)):
                 before, key = word[:at], word[at + len(name) :].partition(":")[0]
                 shape = calls.shape(name)
@@ -55,10 +57,12 @@ class Names:
             spellings += [self._id_end.sub("", spelling) for spelling in spellings]
         if exact := names.intersection(spellings):
             return word if word in exact else _only(exact)
+        # With hundreds of tools, this cheap test spares most of them the exact one.
         ends = tuple(spellings)
+        candidates = [name for name in names if name in word or name.endswith(ends)]
         return _only(
             name
-            for name in [name for name in names if name in word or name.endswith(ends)]
+            for name in candidates
             if any(_extends(each, name) or _extends(name, each) for each in spellings)
         )
 

@@ -19,7 +19,7 @@ from thinksplit.split.calls.tag_spelling import Tags
 from thinksplit.split.calls.tags import TagReader
 from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import Lexicon
-from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
+from thinksplit.split.scanner import Reading, Scanner, Terminals, lookahead, terminals
 from thinksplit.split.sinks import Buffer
 
 _ESCAPED_OBJECT = lookahead(r"(?:\{ *)?")
@@ -67,6 +67,12 @@ class Recovery:
         ]
         spellings = {tags.key_open: tags for tags in self._own_tags}
         return spellings | {tags.key_open: tags for tags in known if tags.key_open not in spellings}
+
+    @cached_property
+    def _stops_after_name(self) -> Terminals:
+        # A fence is left out, because it may also open the arguments.
+        bounds = (text for text in self.framing.bounds.strings if text.strip("`"))
+        return terminals("{", "(", "}", *self._tags, *bounds)
 
     def start_call(
         self, scanner: Scanner, calls: CallSink, written: str, id: str = "", is_exact: bool = False
@@ -178,10 +184,8 @@ class Recovery:
 
     def _skip_after_name(self, scanner: Scanner, shape: Shape) -> Reading[tuple[str, str]]:
         """Returns the framing that was consumed, and the bracket or the marker that comes next."""
-        framing = self.framing
-        bounds = (text for text in framing.bounds.strings if text.strip("`"))  # A fence opens too.
-        stops = terminals("{", "(", "}", *self._tags, *bounds)
-        skipped = yield from framing.skip(
+        stops = self._stops_after_name
+        skipped = yield from self.framing.skip(
             scanner, lambda word: word[0].partition(":")[0] in shape.keys, stops
         )
         return skipped, (yield from scanner.sees(stops))

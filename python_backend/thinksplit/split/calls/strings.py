@@ -271,6 +271,8 @@ class StringReader:
 
 @lru_cache(maxsize=64)
 def _json_terminals(bounds: tuple[str, ...], joins_items: bool) -> Terminals:
-    skip = f"{VALID_IN_JSON}|'," + f"|{_JSON_ITEM_GAP}" * joins_items
-    waits = ("\\", "'", *_JSON_ITEM_GAPS * joins_items)
-    return terminals('"', "\\", *_JSON_COMMAS, *CONTROLS, *bounds, skip=skip, waits=waits)
+    skip, waits = f"{VALID_IN_JSON}|',", ["\\", "'"]
+    if joins_items:
+        skip += f"|{_JSON_ITEM_GAP}"
+        waits += _JSON_ITEM_GAPS
+    return terminals('"', "\\", *_JSON_COMMAS, *CONTROLS, *bounds, skip=skip, waits=tuple(waits))
