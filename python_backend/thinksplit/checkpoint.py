@@ -12,11 +12,15 @@ from tokenizers import Tokenizer
 from thinksplit.errors import SetupError
 from thinksplit.textfile import read_json_object, read_text
 
+_TEMPLATE_FILES = {
+    "default": "chat_template.jinja",
+    "tool_use": "additional_chat_templates/tool_use.jinja",
+}
 _SMALL_FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
-    "chat_template.jinja",
+    *_TEMPLATE_FILES.values(),
     "chat_template.json",
     "config.json",
     "generation_config.json",
@@ -133,10 +137,21 @@ def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def _own_template(folder: Path, settings: dict[str, Any]) -> str | None:
-    if (path := folder / "chat_template.jinja").is_file():
-        return read_text(path)
+    named = _named_templates(folder, settings)
+    default, for_tools = named.get("default"), named.get("tool_use")
+    if not (default and for_tools):
+        return default or for_tools
+    # As in transformers, requests with tools get the second. Jinja drops a template's last newline.
+    for_tools, default = for_tools.removesuffix("\n"), default.removesuffix("\n")
+    return f"{{% if tools %}}\n{for_tools}{{%+ else %}}\n{default}{{%+ endif %}}"
+
+
+def _named_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
+    paths = {name: folder / file for name, file in _TEMPLATE_FILES.items()}
+    if paths["default"].is_file():
+        return {name: read_text(path) for name, path in paths.items() if path.is_file()}
     template = (_optional(folder / "chat_template.json") | settings).get("chat_template")
     if isinstance(template, list):
-        named = {entry["name"]: entry["template"] for entry in template}
-        template = named.get("default") or named.get("tool_use")
-    return template if isinstance(template, str) else None
+        template = {entry["name"]: entry["template"] for entry in template}
+    named = template if isinstance(template, dict) else {"default": template}
+    return {name: text for name, text in named.items() if isinstance(text, str)}

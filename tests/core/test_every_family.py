@@ -251,7 +251,7 @@ def test_forced_text_splits_as_intended(subject):
     syntax = family.calls[0] if family.calls else None
     frame = forcing.call
     arguments = json.dumps(SAVE[1]) if frame.json_arguments else write_arguments(syntax, SAVE[1])
-    call = frame.before_name, "save", frame.after_name, arguments, frame.after_arguments
+    call = frame.head("save"), arguments, frame.after_arguments
     for start, reasoning in (([*lead, forcing.after_reasoning], thought), ([], "")):
         assert subject.split(*start, forcing.before_answer, "{}").parts == (reasoning, "{}", [])
         assert subject.split(*start, *call, tools=TOOLS).parts == (reasoning, "", [SAVE])

@@ -52,8 +52,8 @@ EXAMPLES = {
 @cache
 def described(name):
     folder = assets.with_markers("smollm2", special=EXAMPLES[name][0].split())
-    file = Path(__file__).parent / "family_files" / f"{name}.yaml"
-    return Model(folder, name if name in BUILT_IN else file)
+    file = Path(__file__).parents[1] / "released" / "family_files_1" / f"{name}.yaml"
+    return Model(folder, file if file.exists() else name)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -1,9 +1,14 @@
-"""Writing a turn as a model of some family would."""
+"""Writing a turn as a model of some family would.
+
+The common syntaxes are spelled here, and not as a family writes them, so that reading is tested on
+both spellings: Python's own quotes, several calls in one block, and other numbers in ids.
+"""
 
 import json
 
-from thinksplit.split.family import (
+from thinksplit.split.syntax import (
     BareKeySyntax,
+    Call,
     JsonSyntax,
     NamedJsonSyntax,
     PythonSyntax,
@@ -12,12 +17,12 @@ from thinksplit.split.family import (
 
 
 def write_turn(family, reasoning, content, calls, syntax=None):
-    if family.harmony:
-        messages = [f"<|channel|>analysis<|message|>{reasoning}"] if reasoning else []
-        channel = "commentary" if calls else "final"
-        messages += [f"<|channel|>{channel}<|message|>{content}"] if content else []
-        messages += [write_calls(family, [call]) for call in calls]
-        return "<|end|><|start|>assistant".join(messages)
+    if heads := family.messages:
+        messages = [heads.reasoning + reasoning] if reasoning else []
+        head = (heads.preamble if calls else "") or heads.answer
+        messages += [head + content] if content else []
+        messages += [write_calls(family, calls)] if calls else []
+        return (heads.end + heads.start).join(messages)
     block = family.reasoning
     thinking = block.open + block.label + reasoning + block.close if reasoning else ""
     return thinking + content + write_calls(family, calls, syntax)
@@ -27,11 +32,9 @@ def write_calls(family, calls, syntax=None):
     """`calls` are pairs of a name and a mapping."""
     if not calls:
         return ""
-    if family.harmony:
-        header = "<|channel|>commentary to=functions.{} <|constrain|>json<|message|>"
-        messages = (header.format(name) + _json(arguments) for name, arguments in calls)
-        return "<|end|><|start|>assistant".join(messages)
-    syntax = syntax or family.calls[0]
+    syntax = syntax or next(iter(family.calls), None)
+    if family.messages or not _has_other_spelling(syntax):
+        return family.write_calls([Call(*call, "call_7") for call in calls], syntax)
     texts = [syntax.call_open + _call(syntax, *call) + syntax.call_close for call in calls]
     if isinstance(syntax, PythonSyntax) or getattr(syntax, "in_list", False):
         return f"{syntax.open}[{', '.join(texts)}]{syntax.close}"
@@ -43,6 +46,8 @@ def write_calls(family, calls, syntax=None):
 def write_arguments(syntax, arguments):
     """What stands between a forced call's `after_name` and `after_arguments`."""
     match syntax:
+        case _ if not _has_other_spelling(syntax):
+            return syntax.write_arguments(arguments)
         case TagSyntax():
             return "".join(_tagged(syntax, key, value) for key, value in arguments.items())
         case PythonSyntax():
@@ -50,6 +55,22 @@ def write_arguments(syntax, arguments):
         case BareKeySyntax():
             return _bare(syntax.quote, arguments)[1:-1]
     return _json(arguments)
+
+
+def _has_other_spelling(syntax):
+    rare = (
+        "id_key",
+        "name_is_key",
+        "in_lines",
+        "id_close",
+        "index_open",
+        "type_open",
+        "cdata",
+        "item",
+    )
+    return not any(getattr(syntax, field, None) for field in rare) and (
+        getattr(syntax, "name_key", "name") == "name"
+    )
 
 
 def _call(syntax, name, arguments):

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from thinksplit.chat.samples import CallShape
 from thinksplit.chat.sandbox import Message
 from thinksplit.chat.tool_text import Call
-from thinksplit.chat.traits import CallShape
 from thinksplit.encoding import without_lone_escapes
 
 

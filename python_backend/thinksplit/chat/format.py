@@ -2,6 +2,10 @@
 
 import msgspec
 
+from thinksplit.checkpoint import Checkpoint
+from thinksplit.encoding import control_tokens
+from thinksplit.split.family import Family
+
 
 class ChatFormat(msgspec.Struct, frozen=True):
     template: str | None
@@ -15,3 +19,16 @@ class ChatFormat(msgspec.Struct, frozen=True):
     """`openai` keeps the ids of calls. `mistral` rewrites them to nine letters and digits."""
     bans_calls: bool = False
     """Whether the engine keeps the model from calling under `tool_choice: "none"`."""
+    family: Family | None = None
+    """It writes the calls that the template cannot. By default it is found from the markers."""
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, family: Family) -> "ChatFormat":
+        return cls(
+            template=checkpoint.chat_template,
+            special_tokens=checkpoint.special_tokens,
+            control_tokens=control_tokens(checkpoint),
+            history_markers=family.history_markers,
+            call_ids=family.call_ids,
+            family=family,
+        )

@@ -5,22 +5,21 @@ from collections.abc import Iterator, Sequence
 from thinksplit.chat.calls import mistral_id, shaped_arguments, with_distinct_ids
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.inline import THINK_TAGS, Parts, leading_block, rest_of_block
-from thinksplit.chat.order import INSTRUCTING_ROLES, RoleOrder
+from thinksplit.chat.order import INSTRUCTING_ROLES
 from thinksplit.chat.protection import Protection
 from thinksplit.chat.sandbox import Message, Verbatim
 from thinksplit.chat.tool_text import Call, plain_calls, plain_result
 from thinksplit.chat.traits import TemplateTraits
 from thinksplit.chat.turns import Turn, turns_of
+from thinksplit.split import syntax
 
 
 class History:
     """The request's strings are sealed. The markup that is added here stays unsealed."""
 
-    def __init__(
-        self, format: ChatFormat, traits: TemplateTraits, order: RoleOrder, protection: Protection
-    ) -> None:
+    def __init__(self, format: ChatFormat, traits: TemplateTraits, protection: Protection) -> None:
         self._traits = traits
-        self._order = order
+        self._order = traits.order
         self._seal = protection.seal
         self._hide = protection.hide
         self._markers = format.history_markers
@@ -176,4 +175,8 @@ class History:
     def _with_written_calls(self, said: Message, calls: list[Call]) -> Message:
         text = said["content"]
         gap = "\n" if text and not text.endswith("\n") else ""
-        return said | {"content": text + gap + (self._traits.write_calls or plain_calls)(calls)}
+        if write := self._traits.write_calls:
+            written = write([syntax.Call(**call["function"], id=call["id"]) for call in calls])
+        else:
+            written = plain_calls(calls)
+        return said | {"content": text + gap + written}

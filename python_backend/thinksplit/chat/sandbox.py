@@ -34,16 +34,22 @@ class SandboxedTemplate:
             """The string constants in its expressions."""
             self.variables = meta.find_undeclared_variables(tree)
             """The variables that it may read."""
-            self._template = _JINJA.from_string(source)
+            self._template = _JINJA.from_string(tree)
         except TemplateSyntaxError as error:
             raise SetupError(f"the chat template, line {error.lineno}: {error.message}") from None
         except SyntaxError as error:  # Jinja leaves a misplaced `break` for Python to find.
             raise SetupError(f"the chat template: {error.msg}") from None
         self.source = source
-        self._defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
+        self._defaults: dict[str, Any] = {
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
+        }
         self._special_tokens = special_tokens
         self._takes_parts = False
         question = {"role": "user", "content": "Zquery"}
+        if not self.probe([question]) and self.probe([question], tools=[]):
+            self._defaults["tools"] = []  # A template for tool use may take them for granted.
         if "Zquery" not in self.probe([question]):
             self._takes_parts = "Zquery" in self.probe([_in_parts(question)])
 

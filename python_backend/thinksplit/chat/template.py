@@ -8,12 +8,14 @@ from typing import Any
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.history import History
 from thinksplit.chat.protection import Prompt, Protection
+from thinksplit.chat.samples import TOOL_VARIABLES
 from thinksplit.chat.sandbox import TEMPLATE_FUNCTIONS, Message, SandboxedTemplate, TemplateFailure
 from thinksplit.chat.schemas import SchemaFitter
 from thinksplit.chat.thinking import Thinking, ThinkingSwitches, Variables
 from thinksplit.chat.tool_text import Tool, describe_tools
-from thinksplit.chat.traits import TOOL_VARIABLES, TemplateTraits
+from thinksplit.chat.traits import TemplateTraits
 from thinksplit.errors import RequestError, SetupError
+from thinksplit.families import choose_family
 
 _RESERVED = {
     *("chat_template", "messages", "add_generation_prompt", "continue_final_message"),
@@ -37,7 +39,11 @@ class ChatTemplate:
         self._format = format
         self._template = SandboxedTemplate(format.template or "", format.special_tokens)
         _require_working(self._template)
-        self._traits = TemplateTraits.of(self._template, format)
+        family = format.family or choose_family(None, format.template, format.control_tokens).family
+        self._traits = TemplateTraits.of(self._template, format, family, with_tools=False)
+        self._traits_with_tools = self._traits
+        if self._traits.tools_variable:
+            self._traits_with_tools = TemplateTraits.of(self._template, format, family, True)
         self._switches = ThinkingSwitches(self._template)
         self._protection = Protection(format.control_tokens, self._traits.erased_words)
         self._no_protection = Protection([])
@@ -49,7 +55,7 @@ class ChatTemplate:
 
     def describe(self) -> dict[str, str]:
         """What was learnt about the template, for an operator."""
-        return {"thinking switch": self._switches.describe(), **self._traits.describe()}
+        return {"thinking switch": self._switches.describe(), **self._traits_with_tools.describe()}
 
     def render(
         self,
@@ -77,8 +83,7 @@ class ChatTemplate:
                 raise RequestError(f"chat_template_kwargs cannot set {name!r}")
 
         protection = self._protection if protect else self._no_protection
-        order = self._traits.order_with_tools if tools else self._traits.order
-        history = History(self._format, self._traits, order, protection)
+        history = History(self._format, self._traits_for(tools), protection)
         try:
             switched = self._switches.variables(thinking, template_kwargs)
             variables = {name: protection.seal(value) for name, value in switched.items()}
@@ -94,17 +99,20 @@ class ChatTemplate:
             raise RequestError("tools, arguments or chat_template_kwargs nest too deeply") from None
         return protection.unseal(_SURROGATE.sub("\ufffd", text))
 
+    def _traits_for(self, tools: Sequence[Tool] | None) -> TemplateTraits:
+        return self._traits_with_tools if tools else self._traits
+
     def _fitted(self, tools: Sequence[Tool], protection: Protection) -> Sequence[Tool]:
         def disguise(name: str) -> str:
             # Gemma 4's first templates skip a property named `type` or `description`.
             return protection.disguise(name) if name in self._template.strings else name
 
-        sight = self._traits.schema_sight
+        sight = self._traits_with_tools.schema_sight
         return list(map(SchemaFitter(sight, disguise).fit, tools)) if sight else tools
 
     def _render(self, messages: list[Message], tools: list[Tool], variables: Variables) -> str:
-        traits = self._traits
-        messages = (traits.order_with_tools if tools else traits.order).arrange(messages)
+        traits = self._traits_for(tools)
+        messages = traits.order.arrange(messages)
         if tools and traits.tools_variable:
             listed = [_whole(tool) for tool in tools] if traits.needs_whole_tools else tools
             variables = variables | {traits.tools_variable: listed}
@@ -128,7 +136,7 @@ class ChatTemplate:
         earlier = history.rewrite(messages[:-1], is_prefilled=True)
         reasoning, text = history.reasoning_and_text(final, is_prefill=True)
         last = {"role": "assistant", "content": text or ""}
-        if reasoning is not None and (field := self._traits.reasoning_field):
+        if reasoning is not None and (field := self._traits_for(tools).reasoning_field):
             open_field = field if text is None else "content"
             with suppress(_Dropped):
                 thoughtful = last | {field: reasoning}

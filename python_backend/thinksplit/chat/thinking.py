@@ -105,7 +105,11 @@ class ThinkingSwitches:
             if "unheard-of" in self._probe(self._on | {variable: "unheard-of"}):
                 # It prints any word, as gpt-oss's does, but the model has learnt only these.
                 names = {"low", "medium", "high"}
-            levels = {name: {variable: name} for name in EFFORTS if name in names}
+            levels: dict[str, Variables] = {
+                name: {variable: name} for name in EFFORTS if name in names
+            }
+            if "no_think" in names:  # This is Hunyuan's word for it.
+                levels.setdefault("none", {variable: "no_think"})
             return {name: level for name, level in levels.items() if self._probe(self._on | level)}
         return {}
 

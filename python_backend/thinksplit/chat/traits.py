@@ -3,60 +3,28 @@
 Revisions of one model's template differ as much as families do, so none of this is looked up.
 """
 
-import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
 
 from thinksplit.chat.format import ChatFormat
 from thinksplit.chat.inline import THINK_TAGS
 from thinksplit.chat.order import RoleOrder
-from thinksplit.chat.references import Schema
-from thinksplit.chat.sandbox import Message, SandboxedTemplate
-from thinksplit.chat.schema_sight import SchemaSight, shows_whole_schemas
-from thinksplit.chat.tool_text import CallWriter, call_writer
-
-TOOL_VARIABLES = ("tools", "xml_tools", "custom_tools")
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-
-# No template holds these words, so one that shows in the output came from the sample.
-_ORDER, _QUESTION, _THOUGHT, _ANSWER, _RESULT = "Zorder", "Zquery", "Zidea", "Zreply", "Zresult"
-_NAME, _OTHER_NAME, _VALUE = "tool_name", "other_tool_name", "argument_value"
-_ARGUMENTS = {"argument_name": _VALUE}
-_SYSTEM = {"role": "system", "content": _ORDER}
-_USER = {"role": "user", "content": _QUESTION}
-_ASSISTANT = {"role": "assistant", "content": _ANSWER}
-_TOOL = {"role": "tool", "content": _RESULT, "name": _NAME, "tool_call_id": "abcdefgh0"}
-_THINKING: dict[str, Any] = {"enable_thinking": True, "thinking": True}
-"""Some templates write no earlier reasoning while thinking is off."""
-
-TextPlace = Literal["beside", "apart", "reasoning"]
-
-
-@dataclass(frozen=True)
-class CallShape:
-    """How a template that writes earlier calls wants them."""
-
-    takes_mapping: bool
-    takes_string: bool
-    no_text: str | None
-    """The content of a message that has only calls: empty, or null."""
-    text_place: TextPlace
-    """Where the text that led up to calls must go: `beside` them, in a message `apart`, or after
-    the `reasoning`. Llama's template drops text beside calls, and Gemma 4's ends the turn on it."""
-    keeps_several: bool
-    reasoning_ends_at: frozenset[str]
-    """The roles whose later message makes the template drop the reasoning of a call."""
+from thinksplit.chat.samples import EXAMPLE_CALLS, CallShape, Samples
+from thinksplit.chat.sandbox import SandboxedTemplate
+from thinksplit.chat.schema_sight import SchemaSight
+from thinksplit.split.family import Family
+from thinksplit.split.syntax import Call
 
 
 @dataclass(frozen=True)
 class TemplateTraits:
+    """Those for requests with tools, or without. A template may be another one with them."""
+
     drops_questions: bool
     erased_words: tuple[str, ...]
     """Switches that it deletes from a system message, as SmolLM3's does `/think`."""
     knows_developer: bool
     order: RoleOrder
-    order_with_tools: RoleOrder
-    """Some templates put the tools into the first question, or into every system message."""
     tools_variable: str | None
     needs_whole_tools: bool
     """It fails on a tool with no description or no parameters."""
@@ -66,7 +34,7 @@ class TemplateTraits:
     """It writes a tool's result as a JSON string, with no JSON around it that calls for that."""
     calls: CallShape | None
     """`None` if the template does not write earlier calls, or garbles them."""
-    write_calls: CallWriter | None
+    write_calls: Callable[[Sequence[Call]], str] | None
     call_example: str
     """Two calls in the model's syntax, if that is known."""
     reasoning_field: str | None
@@ -75,28 +43,24 @@ class TemplateTraits:
     """Its prompt may end in an open block, so that raw output has only the close marker."""
 
     @classmethod
-    def of(cls, template: SandboxedTemplate, format: ChatFormat) -> "TemplateTraits":
-        samples = _Samples(template)
+    def of(
+        cls, template: SandboxedTemplate, format: ChatFormat, family: Family, with_tools: bool
+    ) -> "TemplateTraits":
+        samples = Samples(template, with_tools)
         field, markers = samples.reasoning_field(), format.history_markers
         calls = samples.call_shape(field)
         example = samples.call_example() if calls else ""
-        writer = call_writer(format)
+        writer = family.write_calls if family.calls_tools else None
         if writer and not (calls and samples.writes_every_round(example)):
-            calls = None
-            example = writer(_calling(_ARGUMENTS, _NAME, _OTHER_NAME, content="")["tool_calls"])
-        calling = samples.calling() if calls else _ASSISTANT | {"content": _VALUE}
-        order = RoleOrder.of(template, None, calling, _VALUE)
-        variable = samples.tools_variable
-        with_tools = RoleOrder.of(template, variable, calling, _VALUE) if variable else order
+            calls, example = None, writer(EXAMPLE_CALLS)
         return cls(
             drops_questions=samples.drops_questions(),
             erased_words=samples.erased_words(),
             knows_developer=samples.knows_developer(),
-            order=order,
-            order_with_tools=with_tools,
-            tools_variable=variable,
-            needs_whole_tools=not samples.offer(variable or "tools", {"name": _NAME}),
-            schema_sight=samples.schema_sight(),
+            order=samples.role_order(writes_calls=calls is not None),
+            tools_variable=samples.tools_variable,
+            needs_whole_tools=samples.needs_whole_tools(),
+            schema_sight=samples.schema_sight() if with_tools else None,
             encodes_results=samples.encodes_results(),
             calls=calls,
             write_calls=writer,
@@ -116,144 +80,3 @@ class TemplateTraits:
         if self.reasoning_field:
             reasoning = f"passed as {self.reasoning_field}"
         return {"tools": tools, "earlier reasoning": reasoning}
-
-
-class _Samples:
-    def __init__(self, template: SandboxedTemplate) -> None:
-        self._template = template
-        schema = {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}}
-        tool = {"name": "Zoffer", "description": "Does it", "parameters": schema}
-        self.tools_variable = next(
-            (name for name in TOOL_VARIABLES if "Zoffer" in self.offer(name, tool)), None
-        )
-        # The first shape in which a call survives is the one that the other samples use.
-        shapes = [
-            (text, form) for form in (_ARGUMENTS, json.dumps(_ARGUMENTS)) for text in ("", None)
-        ]
-        self._no_text, self._arguments = shapes[0]
-        for text, arguments in shapes:
-            written = self._round(_calling(arguments, content=text))
-            if _VALUE in written and repr(_ARGUMENTS) not in written:
-                self._no_text, self._arguments = text, arguments
-                break
-
-    def offer(self, variable: str, function: dict[str, Any]) -> str:
-        tools: dict[str, Any] = {variable: [{"type": "function", "function": function}]}
-        return self._template.probe([_USER], **tools)
-
-    def drops_questions(self) -> bool:
-        written = self._template.probe([_USER])
-        return bool(written) and _QUESTION not in written
-
-    def erased_words(self) -> tuple[str, ...]:
-        words = sorted(word for word in self._template.strings if word.split() == [word])
-        order = " ".join(f"Z{n}z{word}Z{n}z" for n, word in enumerate(words))
-        written = self._template.probe([_SYSTEM | {"content": order}, _USER])
-        return tuple(word for n, word in enumerate(words) if f"Z{n}zZ{n}z" in written)
-
-    def schema_sight(self) -> SchemaSight | None:
-        def offer(parameters: Schema) -> str:
-            function = {"name": _NAME, "description": "Does it", "parameters": parameters}
-            return self.offer(self.tools_variable or "tools", function)
-
-        is_partial = self.tools_variable and not shows_whole_schemas(offer)
-        return SchemaSight(offer) if is_partial else None
-
-    def encodes_results(self) -> bool:
-        result = f'"{_RESULT}"'
-        written = self._template.probe([_USER, self.calling(), _TOOL | {"content": result}])
-        before, encoded, _ = written.partition(json.dumps(result))
-        return bool(encoded) and not before.rstrip().endswith(('":', "["))
-
-    def opens_reasoning(self, opener: str) -> bool:
-        prompts = (self._template.probe([_USER], **_THINKING), self._round(self.calling()))
-        return any(prompt.rstrip().endswith(opener.strip()) for prompt in prompts)
-
-    def knows_developer(self) -> bool:
-        """Many templates print any role, and some take this one as another name for system."""
-        written = self._template.probe([_SYSTEM | {"role": "developer"}, _USER])
-        is_distinct = _ORDER in written and written != self._template.probe([_SYSTEM, _USER])
-        return is_distinct and "developer" in self._template.strings
-
-    def reasoning_field(self) -> str | None:
-        for field in _REASONING_FIELDS:
-            thought = {field: _THOUGHT}
-            last_turn = self._template.probe(
-                [_USER, _ASSISTANT | thought], add_generation_prompt=False, **_THINKING
-            )
-            if _THOUGHT in last_turn + self._round(self.calling() | thought):
-                return field
-        return None
-
-    def keeps_inline_reasoning(self, opener: str, closer: str) -> bool:
-        written = self._round(_ASSISTANT | {"content": opener + _THOUGHT + closer + _ANSWER})
-        header, thought, _ = written.partition(_QUESTION)[2].partition(opener + _THOUGHT)
-        return bool(thought) and opener not in header and closer not in header
-
-    def call_shape(self, reasoning_field: str | None) -> CallShape | None:
-        if _VALUE not in self._round(self.calling()):
-            return None
-        as_string = json.dumps(_ARGUMENTS)
-        thought = {reasoning_field: _THOUGHT} if reasoning_field else {}
-        one_round = [_USER, self.calling() | thought, _TOOL]
-        return CallShape(
-            takes_mapping=isinstance(self._arguments, dict),
-            takes_string=as_string in self._round(_calling(as_string, content=self._no_text)),
-            no_text=self._no_text,
-            text_place=self._text_place(thought),
-            keeps_several=self._round(self.calling(_NAME, _OTHER_NAME)).count(_VALUE) == 2,
-            reasoning_ends_at=frozenset(
-                later["role"]
-                for later in (_USER, _ASSISTANT)
-                if _THOUGHT not in self._template.probe([*one_round, later], **_THINKING)
-            ),
-        )
-
-    def call_example(self) -> str:
-        calling, answering = (
-            self._template.probe([_USER, message], add_generation_prompt=False)
-            for message in (self.calling(_NAME, _OTHER_NAME), _ASSISTANT)
-        )
-        return _difference(calling, answering)
-
-    def writes_every_round(self, example: str) -> bool:
-        """DeepSeek-R1's template opens the section of calls only the first time."""
-        one_round = [self.calling(_NAME, _OTHER_NAME), _TOOL]
-        return self._template.probe([_USER, *one_round, *one_round]).count(example) == 2
-
-    def _text_place(self, thought: Message) -> TextPlace:
-        beside = self._round(self.calling() | thought | _ASSISTANT).partition(_RESULT)[0]
-        if _ANSWER in beside and _VALUE in beside:
-            return "beside"
-        if not thought or _THOUGHT in self._round(_ASSISTANT | thought, self.calling()):
-            return "apart"
-        return "reasoning"
-
-    def calling(self, *names: str) -> Message:
-        return _calling(self._arguments, *names, content=self._no_text)
-
-    def _round(self, *assistant: Message) -> str:
-        return self._template.probe([_USER, *assistant, _TOOL], **_THINKING)
-
-
-def _calling(arguments: object, *names: str, content: str | None) -> Message:
-    calls = [
-        {
-            "id": f"abcdefgh{n}",
-            "type": "function",
-            "function": {"name": name, "arguments": arguments},
-        }
-        for n, name in enumerate(names or [_NAME])
-    ]
-    return {"role": "assistant", "content": content, "tool_calls": calls}
-
-
-def _difference(text: str, other: str) -> str:
-    """The middle of `text`, without the start and the end that it shares with `other`."""
-    end = len(text) - _shared_length(text[::-1], other[::-1])
-    return text[_shared_length(text, other) : end].strip()
-
-
-def _shared_length(text: str, other: str) -> int:
-    pairs = enumerate(zip(text, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(text), len(other)))

@@ -58,13 +58,7 @@ class _Explainer:
     def __init__(self, checkpoint: Checkpoint, family: str | None) -> None:
         self._splitter = Splitter(checkpoint, family)
         self._encoder = PromptEncoder(checkpoint)
-        format = ChatFormat(
-            template=checkpoint.chat_template,
-            special_tokens=checkpoint.special_tokens,
-            control_tokens=self._encoder.control_tokens,
-            history_markers=self._splitter.family.history_markers,
-            call_ids=self._splitter.family.call_ids,
-        )
+        format = ChatFormat.of(checkpoint, self._splitter.family)
         self._template = ChatTemplate(format) if format.template else None
 
     def show_detection(self) -> None:

@@ -58,6 +58,7 @@ def read_family(path: str | Path) -> Family:
                 ["extends"], f"`extends` names no built-in family; use one of {known}"
             )
         fields = _extend(BUILT_IN[parent], fields)
+    _spell_out_harmony(file, fields)
     try:
         return msgspec.convert(fields, Family)
     except msgspec.ValidationError as error:
@@ -74,6 +75,19 @@ def _extend(parent: Family, fields: dict[str, Any]) -> dict[str, Any]:
         both_map = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merged[key] | value if both_map else value
     return merged
+
+
+def _spell_out_harmony(file: "_File", fields: dict[str, Any]) -> None:
+    """`harmony: true` is short for the `messages` of gpt-oss."""
+    if "harmony" not in fields:
+        return
+    if not isinstance(harmony := fields.pop("harmony"), bool):
+        raise file.mistake(["harmony"], "`harmony` must be true or false")
+    if harmony and any(map(fields.get, ("reasoning", "answer", "calls"))):
+        cause = "`harmony` leaves no room for `reasoning`, `answer` or `calls`"
+        raise file.mistake(["harmony"], cause)
+    if harmony or "messages" not in file.fields:
+        fields["messages"] = BUILT_IN["gpt_oss"].messages if harmony else None
 
 
 class _File:

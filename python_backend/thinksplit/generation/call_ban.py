@@ -17,11 +17,11 @@ _NEVER = -100.0
 def call_ban(engine: Engine, family: Family, added_tokens: Mapping[str, int]) -> dict[int, float]:
     """A `logit_bias`. It is empty unless the engine applies it, and it stops every syntax."""
     ban = {}
-    for syntax in family.calls:
-        opener = (syntax.open or syntax.call_open).strip()
+    openers = [syntax.open or syntax.call_open for syntax in family.calls]
+    for opener in map(str.strip, [family.messages.call] if family.messages else openers):
         # Ordinary tokens also spell other text, so only an added one can be banned.
         first = max(filter(opener.startswith, added_tokens), key=len, default=None)
-        if first is None:
+        if first is None or (family.messages and first != opener):
             return {}
         ban[added_tokens[first]] = _NEVER
     sampling = Sampling(logit_bias=ban)

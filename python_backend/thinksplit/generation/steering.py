@@ -25,7 +25,7 @@ from thinksplit.engines.base import Engine, Generation, Output
 from thinksplit.errors import RequestError
 from thinksplit.protocol.sampling import Guide, TokenLogprobs
 from thinksplit.split.events import CallStart, Content
-from thinksplit.split.family import CallFrame, Family, JsonSyntax
+from thinksplit.split.family import CallFrame
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.stream import Phase
 from thinksplit.splitter import Splitter
@@ -277,7 +277,7 @@ class SteeredTurn:
         frame = self._frame
         tools = {tool["name"]: tool for tool in self._steering.split.forced_tools}
         name = await self._choose_name(list(tools))
-        async for item in self._force(frame.before_name + name + frame.after_name):
+        async for item in self._force(frame.head(name)):
             # The result is left to the leg, which finds no room if this text was cut.
             if isinstance(item, Output):
                 yield item
@@ -304,7 +304,7 @@ class SteeredTurn:
     def _call_closing(self) -> str:
         if not self._steering.split.parallel_tool_calls:
             return self._frame.after_arguments
-        return self._frame.after_arguments.removesuffix(_after_last_call(self._splitter.family))
+        return self._frame.after_arguments.removesuffix(self._frame.after_last_call)
 
     def _may_call_again(self) -> bool:
         has_ended_turn = self._output[-1] in self._splitter.end_ids
@@ -362,14 +362,6 @@ def _blaming_tools() -> Iterator[None]:
         if error.param == "guide":
             error.param = "tools"
         raise
-
-
-def _after_last_call(family: Family) -> str:
-    """What ends a group of calls. Forcing it would leave the model no place for another."""
-    syntax = family.calls[0] if family.calls else None
-    if isinstance(syntax, JsonSyntax) and syntax.in_list:
-        return "]" + syntax.call_close + syntax.close
-    return syntax.close if syntax and syntax.call_open else ""
 
 
 def _closest(names: list[str], written: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from thinksplit.split.calls.reader import CallReader
 from thinksplit.split.family import Block, Family
+from thinksplit.split.heads import Heads
 from thinksplit.split.lexicon import Lexicon, has_code
 from thinksplit.split.prompt import TailFinder
 from thinksplit.split.scanner import terminals
@@ -44,5 +45,10 @@ class CompiledFamily:
         """
         self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
         self.answer = BlockMarkers(family.answer, self.lexicon)
-        self.calls = CallReader(family.calls, self.lexicon)
+        self.turn_close = self.lexicon.encode_marker(family.turn_close)
+        self.heads: Heads | None = None
+        if family.messages:
+            self.heads = Heads(family.messages, self.lexicon, family.turn_ends)
+        outer_closers = self.heads.body_ends if self.heads else (self.turn_close,)
+        self.calls = CallReader(family.calls, self.lexicon, outer_closers)
         self.shortcuts = Shortcuts(self.lexicon)

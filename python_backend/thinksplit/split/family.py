@@ -1,26 +1,50 @@
 """A model family as data: the markers that its turns are written with.
 
 Markers are spelled as the model writes them, with their usual whitespace. Reading ignores that
-whitespace; forced text reproduces it.
+whitespace; writing reproduces it.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-import msgspec
+from thinksplit.split.syntax import (
+    AnySyntax,
+    BareKeySyntax,
+    Call,
+    CallFrame,
+    Data,
+    JsonSyntax,
+    NamedJsonSyntax,
+    PythonSyntax,
+    Syntax,
+    TagSyntax,
+    write_json,
+)
 
-START, CHANNEL, CONSTRAIN = "<|start|>", "<|channel|>", "<|constrain|>"
-MESSAGE, END = "<|message|>", "<|end|>"
-"""Harmony's markers, which its specification fixes."""
+__all__ = [
+    "NAME",
+    "Answer",
+    "AnySyntax",
+    "BareKeySyntax",
+    "Block",
+    "CallFrame",
+    "Evidence",
+    "Family",
+    "Forcing",
+    "JsonSyntax",
+    "Messages",
+    "NamedJsonSyntax",
+    "PythonSyntax",
+    "Syntax",
+    "TagSyntax",
+    "head_parts",
+]
 
+NAME = "{name}"
+"""Stands for a tool's name in the head of a message."""
 
-class CallFrame(NamedTuple):
-    """The text around a forced call's name and arguments."""
-
-    before_name: str
-    after_name: str
-    after_arguments: str
-    json_arguments: bool
+_HEAD_MARKER = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\]|\b\w+=)")
 
 
 class Forcing(NamedTuple):
@@ -32,14 +56,7 @@ class Forcing(NamedTuple):
     call: CallFrame | None
 
 
-class _Data(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    def _require(self, *fields: str) -> None:
-        for field in fields:
-            if not getattr(self, field).strip():
-                raise ValueError(f"`{field}` is needed, and must hold more than whitespace")
-
-
-class Block(_Data, frozen=True, kw_only=True):
+class Block(Data, frozen=True, kw_only=True):
     open: str
     close: str
     label: str = ""
@@ -56,164 +73,112 @@ class Block(_Data, frozen=True, kw_only=True):
         }
 
 
-class Syntax(_Data, frozen=True, kw_only=True, tag_field="grammar"):
-    """One way of writing calls. With neither opener, they stand bare at the start of the answer."""
+class Answer(Block, frozen=True, kw_only=True):
+    """The markers around an answer, of which a model may write only one."""
 
     open: str = ""
     close: str = ""
-    """These two stand around one or more calls."""
-    call_open: str = ""
-    call_close: str = ""
-    """These two stand around each call."""
-
-    def markers(self) -> dict[str, str]:
-        """Each marker by its role. Only the added tokens within these become control tokens."""
-        return {
-            "calls open": self.open,
-            "calls close": self.close,
-            "call open": self.call_open,
-            "call close": self.call_close,
-        }
-
-    def _frame(self, before: str, between: str, after: str, is_json: bool) -> CallFrame:
-        before, after = self.open + self.call_open + before, after + self.call_close + self.close
-        return CallFrame(before, between, after, is_json)
-
-
-class JsonSyntax(Syntax, frozen=True, kw_only=True, tag="json"):
-    """`{"name": ..., "arguments": {...}}`. The fields shape only forced calls."""
-
-    arguments_key: Literal["arguments", "parameters"] = "arguments"
-    in_list: bool = False
-
-    @property
-    def frame(self) -> CallFrame:
-        before, after = ('[{"name": "', "}]") if self.in_list else ('{"name": "', "}")
-        return self._frame(before, f'", "{self.arguments_key}": ', after, True)
-
-
-class NamedJsonSyntax(Syntax, frozen=True, kw_only=True, tag="named_json"):
-    """A name, then the arguments as JSON."""
-
-    name_close: str
-    arguments_close: str = ""
-    id_open: str = ""
-    """Introduces an id that the model may write after the name."""
-    id_prefix: str = ""
-    """Where set, the model writes an id in place of the name: the prefix, then `NAME:NUMBER`."""
 
     def __post_init__(self) -> None:
-        self._require("call_open")
-
-    def markers(self) -> dict[str, str]:
-        return super().markers() | {
-            "name close": self.name_close,
-            "arguments close": self.arguments_close,
-            "id open": self.id_open,
-            "id prefix": self.id_prefix,
-        }
-
-    @property
-    def frame(self) -> CallFrame:
-        number = ":0" if self.id_prefix else ""
-        return self._frame(self.id_prefix, number + self.name_close, self.arguments_close, True)
+        if not self.close.strip():
+            self._require("open")
 
 
-class TagSyntax(Syntax, frozen=True, kw_only=True, tag="tags"):
-    """A name, then each argument as raw text between tags."""
+class Messages(Data, frozen=True, kw_only=True):
+    """A turn that is a series of messages. Each has a head, which says what its body is."""
 
-    name_close: str
-    key_open: str
-    key_close: str
-    value_open: str = ""
-    value_close: str
-    json_key_close: str = ""
-    """Where set, this ends the key of a JSON value and `key_close` that of a string."""
-    value_newlines: bool = False
-    """Whether a newline on each side of a value is framing."""
+    start: str
+    """Stands before every head. The prompt has written the first."""
+    end: str
+    reasoning: str = ""
+    answer: str
+    preamble: str = ""
+    """The head of text that leads up to calls, if that is not `answer`."""
+    call: str = ""
+    """The body is in the family's syntax for calls. If it has none, that is the arguments' JSON."""
+    built_in_tools: tuple[str, ...] = ()
+    """How the names start of tools that the model was trained on. None stands for a similar one."""
+    text_tools: tuple[str, ...] = ()
+    """Built-in tools that take text, such as code, in place of JSON."""
 
     def __post_init__(self) -> None:
-        self._require("call_open", "call_close", "key_open", "key_close", "value_close")
-
-    def markers(self) -> dict[str, str]:
-        return super().markers() | {
-            "name close": self.name_close,
-            "key open": self.key_open,
-            "key close": self.key_close,
-            "value open": self.value_open,
-            "value close": self.value_close,
-            "json key close": self.json_key_close,
-        }
+        self._require("start", "end", "answer")
+        for field, head in self.heads.items():
+            marker, word = head_parts(head)[-1]
+            if word or marker.endswith("="):
+                raise ValueError(f"`{field}` must end in a tag, such as <|message|>")
 
     @property
-    def frame(self) -> CallFrame:
-        return self._frame("", self.name_close, "", False)
+    def heads(self) -> dict[str, str]:
+        fields = ("reasoning", "answer", "preamble", "call")
+        return {field: head for field in fields if (head := getattr(self, field))}
+
+    def markers(self) -> Iterator[tuple[str, str]]:
+        yield "message end", self.end.strip()
+        parts = (part for text in (self.start, *self.heads.values()) for part in head_parts(text))
+        for marker in dict.fromkeys(marker for marker, _ in parts):
+            if marker and not marker.endswith("="):
+                yield "message head", marker
 
 
-class PythonSyntax(Syntax, frozen=True, kw_only=True, tag="python"):
-    """`[name(key='value'), ...]`"""
-
-    @property
-    def frame(self) -> CallFrame:
-        return self._frame("[", "(", ")]", False)
-
-
-class BareKeySyntax(Syntax, frozen=True, kw_only=True, tag="bare_keys"):
-    """`name{key:value}`, with unescaped strings between two `quote` markers."""
-
-    quote: str
-
-    def __post_init__(self) -> None:
-        self._require("call_open", "quote")
-
-    def markers(self) -> dict[str, str]:
-        return super().markers() | {"calls quote": self.quote}
-
-    @property
-    def frame(self) -> CallFrame:
-        return self._frame("", "{", "}", False)
+def head_parts(head: str) -> list[tuple[str, str]]:
+    """Each marker of a head with the word that follows it. A marker is a tag, or a `key=`."""
+    first, *rest = map(str.strip, _HEAD_MARKER.split(head))
+    parts = list(zip(rest[::2], rest[1::2], strict=True))
+    return [("", first), *parts] if first or not parts else parts
 
 
-AnySyntax = JsonSyntax | NamedJsonSyntax | TagSyntax | PythonSyntax | BareKeySyntax
-
-
-class Evidence(_Data, frozen=True, kw_only=True):
+class Evidence(Data, frozen=True, kw_only=True):
     """What identifies a family: all these texts in the chat template, and all these tokens."""
 
     template: tuple[str, ...] = ()
     tokens: tuple[str, ...] = ()
 
 
-class Family(_Data, frozen=True, kw_only=True):
+class Family(Data, frozen=True, kw_only=True):
     name: str
     headers: tuple[str, ...] = ()
     """The model writes next after one of these: an assistant header, or a tool result's end."""
     other_headers: tuple[str, ...] = ()
     """These start somebody else's turn."""
     turn_ends: tuple[str, ...] = ()
-    harmony: bool = False
-    """The turn is a series of messages on channels, which carry its reasoning and its calls."""
+    turn_close: str = ""
+    """Framing that the model writes before the token that ends its turn."""
+    messages: Messages | None = None
     reasoning: Block | None = None
-    answer: Block | None = None
+    answer: Answer | None = None
     calls: tuple[AnySyntax, ...] = ()
-    """All are read; the first is the one that is forced."""
+    """All are read; the first is the one that is written."""
     call_ids: Literal["openai", "mistral"] = "openai"
     detect: tuple[Evidence, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.harmony and (self.reasoning or self.answer or self.calls):
-            raise ValueError("`harmony` leaves no room for `reasoning`, `answer` or `calls`")
+        if self.messages:
+            self._check_messages(self.messages)
         for field in ("headers", "other_headers", "turn_ends"):
             if not all(marker.strip() for marker in getattr(self, field)):
                 raise ValueError(f"`{field}` holds an empty marker")
 
+    def _check_messages(self, messages: Messages) -> None:
+        if self.reasoning or self.answer or self.turn_close:
+            raise ValueError("`messages` leaves no room for `reasoning`, `answer` or `turn_close`")
+        if self.calls and not messages.call:
+            raise ValueError("`calls` need the head of their message: `call` in `messages`")
+        if messages.call and not self.calls and NAME not in messages.call:
+            raise ValueError(f"`messages` must have {NAME} in `call`, unless there are `calls`")
+
+    @property
+    def harmony(self) -> bool:
+        """Whether the turn is a series of messages on gpt-oss's channels."""
+        return self.messages is not None and "<|channel|>" in self.messages.answer
+
     @property
     def reasons(self) -> bool:
-        return self.harmony or self.reasoning is not None
+        return bool(self.messages.reasoning if self.messages else self.reasoning)
 
     @property
     def calls_tools(self) -> bool:
-        return self.harmony or bool(self.calls)
+        return bool(self.messages.call if self.messages else self.calls)
 
     @property
     def history_markers(self) -> tuple[str, str] | None:
@@ -223,16 +188,31 @@ class Family(_Data, frozen=True, kw_only=True):
 
     @property
     def forcing(self) -> Forcing:
-        if self.harmony:
-            before_name = f"{CHANNEL}commentary to=functions."
-            call = CallFrame(before_name, f" {CONSTRAIN}json{MESSAGE}", "", True)
-            return Forcing(END, f"{START}assistant", f"{CHANNEL}final{MESSAGE}", call)
+        frame = self.calls[0].frame if self.calls else None
+        if messages := self.messages:
+            frame = _in_message(messages.call, frame) if messages.call else None
+            return Forcing(messages.end, messages.start, messages.answer, frame)
         close = self.reasoning.close if self.reasoning else ""
         return Forcing(
             close_reasoning=close.rstrip(),
             after_reasoning=close[len(close.rstrip()) :],
             before_answer=self.answer.open + self.answer.label if self.answer else "",
-            call=self.calls[0].frame if self.calls else None,
+            call=frame,
+        )
+
+    def write_calls(self, calls: Sequence[Call], syntax: Syntax | None = None) -> str:
+        """The calls as the model writes them, by default in its first syntax."""
+        syntax = syntax or next(iter(self.calls), None)
+        if not self.messages:
+            assert syntax, "the caller checks `calls_tools`"
+            return syntax.write(calls)
+        head = self.messages.call
+        if syntax and NAME not in head:
+            return head + syntax.write(calls)
+        return (self.messages.end + self.messages.start).join(
+            head.replace(NAME, call.name)
+            + (syntax.write([call]) if syntax else write_json(call.arguments))
+            for call in calls
         )
 
     def markers(self) -> Iterator[tuple[str, str]]:
@@ -240,11 +220,20 @@ class Family(_Data, frozen=True, kw_only=True):
         yield from (("header", text.strip()) for text in self.headers)
         yield from (("other header", text.strip()) for text in self.other_headers)
         yield from (("turn end", text.strip()) for text in self.turn_ends)
-        if self.harmony:
-            for text in (START, CHANNEL, CONSTRAIN, MESSAGE, END):
-                yield f"harmony {text.strip('<|>')}", text
+        if self.messages:
+            yield from self.messages.markers()
         blocks = {"reasoning": self.reasoning, "answer": self.answer}
         groups = [block.markers(name) for name, block in blocks.items() if block]
         groups += [syntax.markers() for syntax in self.calls]
-        for group in groups:
+        for group in (*groups, {"turn close": self.turn_close}):
             yield from ((role, text.strip()) for role, text in group.items() if text.strip())
+
+
+def _in_message(head: str, body: CallFrame | None) -> CallFrame:
+    before_name, has_name, after_name = head.partition(NAME)
+    if body is None:
+        return CallFrame(before_name, after_name, "", json_arguments=True)
+    if not has_name:
+        return body._replace(before_name=head + body.before_name)
+    between_names = after_name + body.before_name
+    return body._replace(before_name=before_name, between_names=between_names, after_last_call="")

@@ -61,7 +61,7 @@ class MarkedTurn(Turn):
         if not (yield from self.scanner.accept(markers.open)):
             return False
         label = yield from self.scanner.accept(markers.label)
-        if label.endswith(markers.close_text):
+        if markers.close_text and label.endswith(markers.close_text):
             self.scanner.unread(markers.close_text)
         elif not label:
             self.scanner.ends_in(markers.label)
@@ -140,6 +140,7 @@ class MarkedTurn(Turn):
         self._code = CodeTracker(content, self._reads_calls)
         self._text: Sink = self._code if self._reads_calls or special else content
         starts = reader.starts if self._reads_calls else reader.token_openers
+        dropped = self._compiled.answer.close_text, self._compiled.turn_close
         owed: tuple[str, ...] = ()  # The closers of a call that stray text has interrupted.
         while not scanner.is_over:
             if not content.has_text:
@@ -152,7 +153,7 @@ class MarkedTurn(Turn):
                     yield from self._read_late_block()
                     continue
             self.reading = Place.CONTENT
-            wanted = terminals(*starts, *special, *owed, self._compiled.answer.close_text)
+            wanted = terminals(*starts, *special, *owed, *dropped)
             found = yield from scanner.until(wanted, self._text)
             if found in owed:
                 owed = owed[owed.index(found) + 1 :]

@@ -15,10 +15,10 @@ from typing import Any
 
 from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Event, Finish, FinishReason
-from thinksplit.split.harmony_turn import HarmonyTurn
 from thinksplit.split.ids import Ids, id_list
 from thinksplit.split.lexicon import decode_start
 from thinksplit.split.marked_turn import MarkedTurn
+from thinksplit.split.message_turn import MessageTurn
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Ending
@@ -199,7 +199,7 @@ def _positions_of_none(pieces: list[Any]) -> Iterator[int]:
 def _start_turn(compiled: CompiledFamily, options: SplitOptions, tail: str) -> Turn:
     if options.reasoning_format == "raw":
         return RawTurn(compiled, options, Phase.ANSWER, "")
-    kind = HarmonyTurn if compiled.family.harmony else MarkedTurn
+    kind = MessageTurn if compiled.family.messages else MarkedTurn
     turn = kind(compiled, options, Phase.UNDECIDED, tail)
     wanted = _STARTS[options.start_state]
     # Where the tail agrees with the request it is kept, so that a prefill continues exactly.

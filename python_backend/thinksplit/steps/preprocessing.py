@@ -63,13 +63,7 @@ class TritonPythonModel:
             engine_step=settings.engine_step,
             max_waiting_bytes=settings.max_waiting_bytes,
             steps=[self._step],
-            chat=ChatFormat(
-                template=checkpoint.chat_template,
-                special_tokens=checkpoint.special_tokens,
-                control_tokens=self._encoder.control_tokens,
-                history_markers=family.history_markers,
-                call_ids=family.call_ids,
-            ),
+            chat=ChatFormat.of(checkpoint, family),
         )
         self._long_prompts = LongPrompts(settings.max_waiting_bytes)
 

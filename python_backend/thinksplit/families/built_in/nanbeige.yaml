@@ -12,6 +12,7 @@ calls:
     key_close: ">"
     value_close: "</parameter>"
     value_newlines: true
+    one_per_block: true
   - {grammar: json, open: "<tool_call>\n", close: "\n</tool_call>"}
 detect:
   - template: ["<|im_start|>", "<tool_call>", "<function=", "<parameter=", "</think>", "tool_call_format"]

@@ -12,5 +12,6 @@ calls:
     key_close: ">"
     value_close: "</parameter>"
     value_newlines: true
+    one_per_block: true
 detect:
   - template: ["<|im_start|>", "<tool_call>", "<function=", "<parameter="]

@@ -3,11 +3,11 @@
 import re
 
 from thinksplit.split.calls.call_sink import CallSink
-from thinksplit.split.calls.framing import Framing
+from thinksplit.split.calls.framing import WORD, Framing
 from thinksplit.split.calls.recovery import Recovery
-from thinksplit.split.family import BareKeySyntax, NamedJsonSyntax, Syntax, TagSyntax
 from thinksplit.split.lexicon import CODES, SPACE, Lexicon, has_code, up_to_first_code
 from thinksplit.split.scanner import Reading, Scanner, Terminals, terminals
+from thinksplit.split.syntax import BareKeySyntax, ListSyntax, NamedSyntax, Syntax, TagSyntax
 
 
 class Grammar:
@@ -20,12 +20,11 @@ class Grammar:
     bare_starts: tuple[str, ...] = ()
     """How a block starts if the syntax has no opener."""
 
-    def __init__(self, syntax: Syntax, lexicon: Lexicon) -> None:
+    def __init__(self, syntax: Syntax, lexicon: Lexicon, outer_closers: tuple[str, ...]) -> None:
         encode = lexicon.encode_marker
         self.open, self.call_open = encode(syntax.open), encode(syntax.call_open)
         self._close, self._call_close = encode(syntax.close), encode(syntax.call_close)
-        is_named = isinstance(syntax, NamedJsonSyntax)
-        self._arguments_close = encode(syntax.markers()["arguments close"]) if is_named else ""
+        self._arguments_close = encode(syntax.markers().get("arguments close", ""))
         # A control token that starts an opener is one by itself, whatever has become of the rest.
         openers = (self.open, self.call_open, *map(up_to_first_code, (self.open, self.call_open)))
         self.openers = tuple(dict.fromkeys(filter(None, openers)))
@@ -33,25 +32,27 @@ class Grammar:
             lexicon,
             markers=map(encode, syntax.markers().values()),
             openers=filter(None, (self.open, self.call_open)),
-            closers=(self._close, self._call_close, self._arguments_close),
+            closers=(self._close, self._call_close, self._arguments_close, *outer_closers),
             raw_quote=encode(syntax.quote) if isinstance(syntax, BareKeySyntax) else "",
         )
         self.recovery = Recovery(
             lexicon,
             self._framing,
             own_tags=[syntax] if isinstance(syntax, TagSyntax) else [],
-            id_prefix=syntax.id_prefix if isinstance(syntax, NamedJsonSyntax) else "",
+            id_prefix=syntax.id_prefix if isinstance(syntax, NamedSyntax) else "",
         )
 
     def is_doubtful(self, opener: str) -> bool:
         """Whether ordinary text could start like this, so that only an offered name counts."""
         return not opener or (opener != self.openers[0] and not has_code(opener))
 
-    def read_first(self, scanner: Scanner, calls: CallSink, opener: str) -> Reading[bool]:
+    def read_first(
+        self, scanner: Scanner, calls: CallSink, opener: str, offered_only: bool
+    ) -> Reading[bool]:
         """Whether a call with a well-formed head follows the opener. If so, it is read."""
         if not (opener and opener == self.call_open) and not (yield from self._first(scanner)):
             return False
-        return (yield from self._read_call(scanner, calls, self.is_doubtful(opener)))
+        return (yield from self._read_call(scanner, calls, offered_only))
 
     def read_rest(
         self, scanner: Scanner, calls: CallSink, offered_only: bool
@@ -159,6 +160,12 @@ class ListGrammar(Grammar):
 
     _SEPARATORS = re.compile(f"[,;{SPACE}]*")
 
+    def __init__(
+        self, syntax: ListSyntax, lexicon: Lexicon, outer_closers: tuple[str, ...]
+    ) -> None:
+        super().__init__(syntax.normalized, lexicon, outer_closers)
+        self._is_in_lines = syntax.in_lines
+
     def _first(self, scanner: Scanner) -> Reading[bool]:
         yield from scanner.space()
         yield from scanner.accept(terminals("["))
@@ -169,9 +176,15 @@ class ListGrammar(Grammar):
             if scanner.is_over:
                 scanner.start_capture()
                 return False
-        elif not self.call_open and (yield from scanner.peek()) != "{":
+        elif not (self.call_open or (yield from self._starts_call(scanner))):
             return False
         return (yield from super()._next(scanner))
+
+    def _starts_call(self, scanner: Scanner) -> Reading[bool]:
+        """Whether a call follows, though neither a marker nor a comma says so."""
+        if (yield from scanner.peek()) == "{":
+            return True
+        return self._is_in_lines and (yield from scanner.look(WORD))["next"] == "("
 
     def _last(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
         ends_list = yield from self._skip_closer(scanner, calls, "]")

@@ -15,17 +15,16 @@ from thinksplit.split.calls.json_text import (
 from thinksplit.split.calls.keys import Key, read_key
 from thinksplit.split.calls.recovery import Arguments
 from thinksplit.split.calls.schema import Shape
-from thinksplit.split.lexicon import CODES, has_code
+from thinksplit.split.lexicon import CODES, Lexicon, has_code
 from thinksplit.split.scanner import Reading, Scanner, terminals
 from thinksplit.split.sinks import Buffer
+from thinksplit.split.syntax import JsonSyntax
 
 _QUOTE, _OPEN = terminals('"'), terminals("{")
 _BARE_VALUE = re.compile(rf'[^\s,:"{{}}\[\]<{CODES}]*')
 _COLONS = re.compile(r"[\s:]*")
 _CUT_KEY = re.compile(r'[\s,]*(?:"\w*"?\s*)?')
 _NAME_END = terminals('"', "\n", skip=r"\\.", waits=("\\",))
-_ARGUMENT_KEYS = ("arguments", "parameters", "args")
-_CALL_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
 
 
 class JsonGrammar(ListGrammar):
@@ -33,7 +32,22 @@ class JsonGrammar(ListGrammar):
 
     bare_starts = ("{", "[")
 
+    def __init__(
+        self, syntax: JsonSyntax, lexicon: Lexicon, outer_closers: tuple[str, ...]
+    ) -> None:
+        super().__init__(syntax, lexicon, outer_closers)
+        self._name_keys = (syntax.name_key, "name")
+        self._argument_keys = (syntax.arguments_key, "arguments", "parameters", "args")
+        self._call_keys = (
+            *self._name_keys,
+            syntax.id_key or "id",
+            "id",
+            "type",
+            *self._argument_keys,
+        )
+
     def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
+        yield from scanner.space()
         if not (yield from scanner.accept(_OPEN)):
             return False
         early = ""  # Arguments that come before the name wait for it.
@@ -41,23 +55,27 @@ class JsonGrammar(ListGrammar):
         is_sound = True
         while key := (yield from self._read_key(scanner, is_first=not (early or others))):
             is_sound &= key.is_sound
-            if key.name == "name":
+            if key.name in self._name_keys:
                 break
-            if offered_only and key.name not in _CALL_KEYS:
+            if offered_only and key.name not in self._call_keys:
                 return False  # An answer in JSON, which should not be kept waiting.
             is_whole, value = yield from self._read_value(scanner)
             if not is_whole:
                 return False
-            if key.name in _ARGUMENT_KEYS and not early:
+            if key.name in self._argument_keys and not early:
                 early = self._as_arguments(value)
-            elif key.name not in _CALL_KEYS:
+            elif key.name not in self._call_keys:
                 others.append(f"{quoted(key.name)}: {value}")
         name = (yield from self._read_name(scanner)) if key else ""
         if not self._may_be_called(calls, name, offered_only):
-            if name and (yield from scanner.look(NEXT_JSON_ITEM))["key"] in _ARGUMENT_KEYS:
+            if name and (yield from scanner.look(NEXT_JSON_ITEM))["key"] in self._argument_keys:
                 calls.note_text("unknown_name")
             return False
-        if offered_only and not early and (yield from _foreign_key_follows(scanner, calls, name)):
+        if (
+            offered_only
+            and not early
+            and (yield from self._foreign_key_follows(scanner, calls, name))
+        ):
             return False
         shape = self.recovery.start_call(scanner, calls, name)
         if not is_sound:
@@ -77,19 +95,19 @@ class JsonGrammar(ListGrammar):
     ) -> Reading[bool]:
         """Returns whether the call is complete."""
         is_whole = True
-        if not has_arguments and (yield from _skip_early_brace(scanner)):
+        if not has_arguments and (yield from self._skip_early_brace(scanner)):
             calls.note_repair("bracket")
         while is_whole and (key := (yield from self._read_key(scanner, is_first=False))):
             if not key.is_sound:
                 calls.note_repair("head")
-            if not has_arguments and (yield from _holds_arguments(scanner, key, shape)):
-                if key.name not in _ARGUMENT_KEYS:
+            if not has_arguments and (yield from self._holds_arguments(scanner, key, shape)):
+                if key.name not in self._argument_keys:
                     calls.note_repair("head")
                 has_arguments = True
                 is_whole = yield from self._read_arguments(scanner, calls, shape)
                 continue
             is_whole, value = yield from self._read_value(scanner)
-            if not has_arguments and (key.name not in _CALL_KEYS or key.name in shape.keys):
+            if not has_arguments and (key.name not in self._call_keys or key.name in shape.keys):
                 others.append(f"{quoted(key.name)}: {value}")
             elif not is_whole and ("\n" in value or has_code(value)):
                 scanner.start_capture(value)  # The string has swallowed text beyond the call.
@@ -132,8 +150,8 @@ class JsonGrammar(ListGrammar):
             return None
         with scanner.marked() as start:
             yield from scanner.take(GAP)
-            key = yield from read_key(scanner, self._framing, _CALL_KEYS)
-            if key and not key.is_cut and (key.source or key.name in _CALL_KEYS):
+            key = yield from read_key(scanner, self._framing, self._call_keys)
+            if key and not key.is_cut and (key.source or key.name in self._call_keys):
                 return key._replace(is_sound=False)
             scanner.seek(start)
         return None
@@ -193,36 +211,61 @@ class JsonGrammar(ListGrammar):
             return inner
         return "{}" if value in ("", '""', "null") else value
 
+    def _holds_arguments(self, scanner: Scanner, key: Key, shape: Shape) -> Reading[bool]:
+        if key.name in self._argument_keys:
+            return True
+        return _is_like_arguments(key.name, shape) and (yield from scanner.peek()) == "{"
 
-def _holds_arguments(scanner: Scanner, key: Key, shape: Shape) -> Reading[bool]:
-    if key.name in _ARGUMENT_KEYS:
+    def _foreign_key_follows(self, scanner: Scanner, calls: CallSink, name: str) -> Reading[bool]:
+        """An answer in JSON can have a tool's name too, as in `{"name": "run", "miles": 3}`."""
+        item = yield from scanner.look(NEXT_JSON_ITEM)
+        key, shape = item["key"], calls.shape(name)
+        if not shape or item["next"] != ":" or key is None or key in self._call_keys:
+            return False
+        return not (key in shape.keys or _is_like_arguments(key, shape))
+
+    def _skip_early_brace(self, scanner: Scanner) -> Reading[bool]:
+        """As in `{"name": "add"}, "arguments": {"a": 2}}`."""
+        if (yield from scanner.peek()) != "}":
+            return False
+        with scanner.marked() as start:
+            scanner.skip("}")
+            is_early = (yield from scanner.look(NEXT_JSON_ITEM))["key"] in self._argument_keys
+            if not is_early:
+                scanner.seek(start)
+        return is_early
+
+
+class NameAsKeyGrammar(JsonGrammar):
+    """`{"add": {"a": 2}}`. A model may slip into the usual shape, which is read too."""
+
+    def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
+        yield from scanner.space()
+        with scanner.marked() as start:
+            is_open = yield from scanner.accept(_OPEN)
+            key = (yield from self._read_key(scanner, is_first=True)) if is_open else None
+            name = key.name if key and (yield from scanner.peek()) == "{" else ""
+            if name in self._call_keys and not calls.offers(name):
+                name = ""
+            if not name:
+                scanner.seek(start)
+        if not name:
+            return (yield from super()._read_call(scanner, calls, offered_only))
+        if not self._may_be_called(calls, name, offered_only):
+            return False
+        shape = self.recovery.start_call(scanner, calls, name)
+        is_whole = yield from self._read_arguments(scanner, calls, shape)
+        if (yield from _closes(scanner)):
+            yield from scanner.take(GAP)
+            scanner.skip("}")
+        elif is_whole and scanner.ending != "length":
+            calls.note_repair("bracket")
+        calls.end(is_whole)
         return True
-    return _is_like_arguments(key.name, shape) and (yield from scanner.peek()) == "{"
 
 
 def _is_like_arguments(key: str, shape: Shape) -> bool:
     return (key == "input" or key.startswith(("arg", "param"))) and key not in shape.keys
-
-
-def _foreign_key_follows(scanner: Scanner, calls: CallSink, name: str) -> Reading[bool]:
-    """An answer in JSON can have a tool's name too, as in `{"name": "run", "miles": 3}`."""
-    item = yield from scanner.look(NEXT_JSON_ITEM)
-    key, shape = item["key"], calls.shape(name)
-    if not shape or item["next"] != ":" or key is None or key in _CALL_KEYS:
-        return False
-    return not (key in shape.keys or _is_like_arguments(key, shape))
-
-
-def _skip_early_brace(scanner: Scanner) -> Reading[bool]:
-    """As in `{"name": "add"}, "arguments": {"a": 2}}`."""
-    if (yield from scanner.peek()) != "}":
-        return False
-    with scanner.marked() as start:
-        scanner.skip("}")
-        is_early = (yield from scanner.look(NEXT_JSON_ITEM))["key"] in _ARGUMENT_KEYS
-        if not is_early:
-            scanner.seek(start)
-    return is_early
 
 
 def _closes(scanner: Scanner) -> Reading[bool]:

@@ -1,40 +1,30 @@
 """The grammar of a name, a separator and arguments in JSON: `add<separator>{"a": 2}`."""
 
-import re
-
+from thinksplit.split.calls.call_heads import NameReader
 from thinksplit.split.calls.call_sink import CallSink
-from thinksplit.split.calls.grammar import Grammar, name_pattern
+from thinksplit.split.calls.grammar import Grammar
 from thinksplit.split.calls.json_text import copy_container
 from thinksplit.split.calls.recovery import Arguments
 from thinksplit.split.calls.schema import Shape
-from thinksplit.split.family import NamedJsonSyntax
 from thinksplit.split.lexicon import Lexicon
 from thinksplit.split.scanner import Reading, Scanner, terminals
+from thinksplit.split.syntax import NamedJsonSyntax
 
 
 class NamedJsonGrammar(Grammar):
-    def __init__(self, syntax: NamedJsonSyntax, lexicon: Lexicon) -> None:
-        super().__init__(syntax, lexicon)
-        prefix = re.escape(syntax.id_prefix)
-        self._id = re.compile(rf"{prefix}(.+?)(?::[0-9]+)+") if prefix else None
-        self._id_open = terminals(lexicon.encode_marker(syntax.id_open))
+    def __init__(
+        self, syntax: NamedJsonSyntax, lexicon: Lexicon, outer_closers: tuple[str, ...]
+    ) -> None:
+        super().__init__(syntax, lexicon, outer_closers)
         name_close = lexicon.encode_marker(syntax.name_close)
         # A code fence may open without its language.
         is_fence = name_close.startswith(self._arguments_close)
         self._name_close = terminals(name_close)
         self._bare_fence = terminals(self._arguments_close if is_fence else "")
-        self._name = name_pattern(self._id_open, self._name_close)
+        self._names = NameReader(syntax, lexicon, self._name_close)
 
     def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
-        yield from scanner.space()
-        name, id = (yield from scanner.take(self._name)), ""
-        ends_in_id = False
-        if name and (yield from scanner.accept(self._id_open)):
-            id = yield from scanner.take(self._name)
-            if ends_in_id := scanner.is_over:
-                id = ""
-        elif self._id and (parts := self._id.fullmatch(name)):
-            name, id = parts[1], name
+        name, id, ends_in_id = yield from self._names.read(scanner)
         if not self._may_be_called(calls, name, offered_only):
             return False
         if not (ends_in_id or (yield from self._name_ends(scanner))):

@@ -17,10 +17,10 @@ from thinksplit.split.calls.schema import Shape
 from thinksplit.split.calls.tag_keys import TagKeys
 from thinksplit.split.calls.tag_spelling import Tags
 from thinksplit.split.calls.tags import TagReader
-from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import Lexicon
 from thinksplit.split.scanner import Reading, Scanner, Terminals, lookahead, terminals
 from thinksplit.split.sinks import Buffer
+from thinksplit.split.syntax import TagSyntax
 
 _ESCAPED_OBJECT = lookahead(r"(?:\{ *)?")
 

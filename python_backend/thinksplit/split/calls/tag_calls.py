@@ -1,28 +1,28 @@
 """The grammar of raw values between tags: `<function=add><parameter=a>2</parameter></function>`."""
 
+from thinksplit.split.calls.call_heads import NameReader
 from thinksplit.split.calls.call_sink import CallSink
-from thinksplit.split.calls.grammar import Grammar, name_pattern
+from thinksplit.split.calls.grammar import Grammar
 from thinksplit.split.calls.recovery import Arguments
-from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import Lexicon
 from thinksplit.split.scanner import Reading, Scanner, terminals
+from thinksplit.split.syntax import TagSyntax
 
 
 class TagGrammar(Grammar):
-    def __init__(self, syntax: TagSyntax, lexicon: Lexicon) -> None:
-        super().__init__(syntax, lexicon)
+    def __init__(self, syntax: TagSyntax, lexicon: Lexicon, outer_closers: tuple[str, ...]) -> None:
+        super().__init__(syntax, lexicon, outer_closers)
         self._name_close = terminals(lexicon.encode_marker(syntax.name_close))
         self._next_tags = terminals(lexicon.encode_marker(syntax.key_open), self._call_close)
-        self._name = name_pattern(self._name_close, self._next_tags)
+        self._names = NameReader(syntax, lexicon, self._name_close, self._next_tags)
 
     def _read_call(self, scanner: Scanner, calls: CallSink, offered_only: bool) -> Reading[bool]:
-        yield from scanner.space()
-        name = yield from scanner.take(self._name)
+        name, id, _ = yield from self._names.read(scanner)
         if not self._may_be_called(calls, name, offered_only):
             return False
         if not (yield from self._name_ends(scanner, is_offered=calls.offers(name))):
             return False
-        shape = self.recovery.start_call(scanner, calls, name)
+        shape = self.recovery.start_call(scanner, calls, name, id)
         yield from scanner.space()
         arguments = Arguments.TAGS
         if not (yield from scanner.sees(self._next_tags)):

@@ -1,9 +1,11 @@
 """The terminals of one way to spell arguments between tags."""
 
+from collections.abc import Iterable
+
 from thinksplit.split.calls.framing import Framing
-from thinksplit.split.family import TagSyntax
 from thinksplit.split.lexicon import SPACE, Lexicon, has_code
 from thinksplit.split.scanner import any_of, terminals
+from thinksplit.split.syntax import CDATA_CLOSE, CDATA_OPEN, JSON_TYPES, TagSyntax
 
 _TAG_START = len("</fun")
 
@@ -16,14 +18,18 @@ class Tags:
         key_close: str,
         value_close: str,
         value_open: str = "",
-        json_key_close: str = "",
+        json_key_closes: Iterable[str] = (),
         is_framed: bool = False,
+        cdata: tuple[str, str] = ("", ""),
     ) -> None:
         closers = framing.closers.strings
         self.is_framed = is_framed
-        self.key_open, self.key_close, self.json_key_close = key_open, key_close, json_key_close
+        self.key_open, self.key_close = key_open, key_close
+        self.json_key_closes = set(json_key_closes) - {key_close}
+        """If there are any, the closer of a key tells a string from other values."""
+        self.cdata_open, self.cdata_close = cdata
         self.value_open, self.value_close = value_open, value_close
-        self.key_closes = terminals(self.key_close, self.json_key_close)
+        self.key_closes = terminals(self.key_close, *self.json_key_closes)
         self.key_ends = terminals(
             *self.key_closes.strings,
             "\n",
@@ -58,9 +64,12 @@ class Tags:
         return cls(
             framing,
             key_open=encode(syntax.key_open),
-            key_close=encode(syntax.key_close),
+            key_close=encode(syntax.key_close_for("string")),
             value_close=encode(syntax.value_close),
             value_open=encode(syntax.value_open),
-            json_key_close=encode(syntax.json_key_close),
+            json_key_closes=map(
+                encode, map(syntax.key_close_for, {*JSON_TYPES.values(), "integer"})
+            ),
             is_framed=syntax.value_newlines,
+            cdata=(encode(CDATA_OPEN), encode(CDATA_CLOSE)) if syntax.cdata else ("", ""),
         )

@@ -70,8 +70,10 @@ class TagReader:
         is_framed = tags.is_framed or self._keys.usual.is_framed
         if not (yield from self._skip_value_open(key, is_framed)):
             return None
-        if tags.json_key_close and key.close in tags.key_closes.strings:
-            types = ANY_JSON if key.close == tags.json_key_close else ()
+        if tags.cdata_open and (yield from scanner.accept(terminals(tags.cdata_open))):
+            return (yield from self._read_cdata(tags))
+        if tags.json_key_closes and key.close in tags.key_closes.strings:
+            types = ANY_JSON if key.close in tags.json_key_closes else ()
         else:
             types = tuple(self._keys.shape.member(key.name).types - {"string"})
         value, has_closer = Value(self._calls, self._framing, types), False
@@ -115,6 +117,24 @@ class TagReader:
         self._calls.note_repair("tag")
         value.close()
         return False
+
+    def _read_cdata(self, tags: Tags) -> Reading[bool | None]:
+        """Templates do not escape the section's closer, so it counts only before the value's."""
+        scanner = self._scanner
+        value = Value(self._calls, self._framing, types=())
+        while (yield from scanner.until(terminals(tags.cdata_close), value)):
+            if (yield from scanner.accept(terminals(tags.cdata_open))):
+                continue  # This is how XML writes a closer inside a section: it starts another.
+            space = yield from scanner.space()
+            is_ended = scanner.ending == "stop" and scanner.is_over
+            if is_ended or (yield from scanner.accept(terminals(tags.value_close))):
+                value.keep_newline()
+                value.close()
+                return not is_ended
+            value.write(tags.cdata_close + space)
+        value.keep_newline()
+        value.cut()
+        return None
 
     def _skip_value_open(self, key: TagKey, is_framed: bool) -> Reading[bool]:
         """Returns False if the text was cut off in it."""
