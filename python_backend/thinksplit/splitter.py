@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.errors import SetupError
-from thinksplit.families import choose_family
+from thinksplit.learning import fit_family
 from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Result, collect
 from thinksplit.split.ids import Ids, one_id
@@ -20,24 +20,25 @@ _log = logging.getLogger("thinksplit")
 
 
 class Splitter:
-    """Make one for each model. It never changes, so threads and streams can share it."""
+    """Make one for each model. Threads and streams can share it."""
 
     def __init__(
         self, checkpoint: Checkpoint, family: str | Path | None = None, *, logs_family: bool = True
     ) -> None:
-        """`family` is a built-in family's name or a family file's path. None detects it.
+        """`family` is a built-in family's name or a family file's path. None detects or learns it.
 
-        With `logs_family`, `why` is logged: as a warning if the family could not be detected.
+        With `logs_family`, `why` is logged: as a warning if some output may be split wrongly.
         """
         try:
             self._vocabulary = Vocabulary(checkpoint.tokenizer)
         except ValueError as error:
             raise SetupError(f"{checkpoint.folder / 'tokenizer.json'}: {error}") from None
-        choice = choose_family(family, checkpoint.chat_template, self._vocabulary.added)
+        choice = fit_family(checkpoint, self._vocabulary, family)
         if logs_family:
             _log.log(logging.INFO if choice.is_known else logging.WARNING, "%s", choice.why)
         self.family = choice.family
         self.why = choice.why
+        self._warned_of: set[str] = set()
         self._compiled = CompiledFamily(self.family, self._vocabulary, checkpoint.eos_ids)
         self.end_ids = self._compiled.end_ids
         """The tokens that end a turn, the tokenizer's own first."""
@@ -60,7 +61,20 @@ class Splitter:
 
     def open(self, prompt_ids: Ids, options: SplitOptions) -> Stream:
         """Start a stream, as `stream` does, from options that are already parsed."""
+        if options.reasoning_format == "hidden":
+            self.warn_if_unsplit('reasoning_format "hidden"')
         return Stream(self._compiled, prompt_ids, options)
+
+    def warn_if_unsplit(self, option: str) -> None:
+        """Says once for each option that it does nothing, since no reasoning is told apart."""
+        if not self.family.reasons and option not in self._warned_of:
+            self._warned_of.add(option)
+            _log.warning(
+                "%s is accepted but not applied: family %s has no markers for reasoning, so any "
+                "that the model writes is returned as content. Name its family with --family",
+                option,
+                self.family.name,
+            )
 
     def prompt_tail(self, prompt_ids: Ids) -> list[int]:
         """A short end of the prompt that starts a stream exactly as the whole prompt does."""

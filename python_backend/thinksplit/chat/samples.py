@@ -195,10 +195,10 @@ def _call(id: str, name: str, arguments: object) -> dict[str, Any]:
 
 def _difference(text: str, other: str) -> str:
     """The middle of `text`, without the start and the end that it shares with `other`."""
-    end = len(text) - _shared_length(text[::-1], other[::-1])
-    return text[_shared_length(text, other) : end].strip()
+    end = len(text) - shared_length(text[::-1], other[::-1])
+    return text[shared_length(text, other) : end].strip()
 
 
-def _shared_length(text: str, other: str) -> int:
+def shared_length(text: str, other: str) -> int:
     pairs = enumerate(zip(text, other, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(text), len(other)))

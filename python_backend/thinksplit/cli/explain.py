@@ -12,6 +12,7 @@ from thinksplit.checkpoint import Checkpoint
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.replay.recordings import Recording, read_recordings
 from thinksplit.errors import RequestError, SetupError
+from thinksplit.families.files import write_family
 from thinksplit.split.events import Event, collect
 from thinksplit.split.notes import REPAIRS, TEXT_REASONS
 from thinksplit.split.options import SplitOptions
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group().add_argument
     source("--output", metavar="TEXT", help="what the model wrote, markers included")
     source("--replay", metavar="FILE", help="take the output from a replay file")
+    source("--family-file", action="store_true", help="print only the family, as a file to keep")
     add("--line", type=int, metavar="N", help="the line of the replay file (default: the first)")
     add("--tool", action="append", default=[], metavar="NAME", help="offer a tool; may be repeated")
     add("--tools", metavar="FILE", help="offer the tools in a JSON file, in OpenAI's shape")
@@ -42,7 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recording, tools = _recording(args), _tools(args)
-    explainer = _Explainer(Checkpoint.open(args.model, args.chat_template), args.family)
+    checkpoint = Checkpoint.open(args.model, args.chat_template)
+    if args.family_file:
+        print(write_family(Splitter(checkpoint, args.family).family), end="")
+        return
+    explainer = _Explainer(checkpoint, args.family)
     explainer.show_detection()
     prompt = args.prompt
     if prompt is None and recording:

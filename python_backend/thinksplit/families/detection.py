@@ -1,4 +1,4 @@
-"""Choosing a model's family: the one named, or the one that its template and vocabulary show."""
+"""The family that is named, or whose markers a model has. `learning` then puts it to the test."""
 
 from collections.abc import Container
 from pathlib import Path
@@ -18,6 +18,7 @@ class FamilyChoice(NamedTuple):
     family: Family
     why: str
     is_known: bool = True
+    """If not, some output may be split wrongly, and `why` is a warning."""
 
 
 def choose_family(
@@ -55,9 +56,12 @@ def _detect(template: str, tokens: Container[str]) -> FamilyChoice:
         doubt = "its chat template and vocabulary fit no known family"
     else:
         doubt = "it has no chat template to tell its family by"
-    return FamilyChoice(
-        BUILT_IN["plain"], f"family plain, because {doubt}. {_ADVICE}", is_known=False
-    )
+    return unknown_family(doubt)
+
+
+def unknown_family(doubt: str) -> FamilyChoice:
+    why = f"family plain, because {doubt}. {_ADVICE}"
+    return FamilyChoice(BUILT_IN["plain"], why, is_known=False)
 
 
 def _weight(evidence: Evidence) -> tuple[int, int]:

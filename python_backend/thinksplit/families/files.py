@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from thinksplit.errors import SetupError
 from thinksplit.split.family import Family
@@ -66,6 +67,33 @@ def read_family(path: str | Path) -> Family:
         keys = re.findall(r"\w+", where.rpartition("$")[2])
         subject = f" in `{'.'.join(keys)}`" if keys else ""
         raise file.mistake(keys + re.findall(r"`(\w+)`", cause)[:1], cause + subject) from None
+
+
+def write_family(family: Family) -> str:
+    """The text of a file that `read_family` makes this family of, less what detects it."""
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        """Writes markers in double quotes, in which their whitespace shows."""
+
+        def choose_scalar_style(self) -> str:
+            return "" if re.fullmatch(r"\w+", self.event.value) and self.event.implicit[0] else '"'
+
+    fields = {"version": FORMAT_VERSION} | _without_defaults(replace(family, detect=()))
+    return yaml.dump(fields, Dumper=Dumper, allow_unicode=True, sort_keys=False, width=2**16)
+
+
+def _without_defaults(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_without_defaults(item) for item in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    grammar = {"grammar": tag} if (tag := value.__struct_config__.tag) else {}
+    return grammar | {
+        field.name: _without_defaults(getattr(value, field.name))
+        for field in msgspec.structs.fields(value)
+        if getattr(value, field.name) != field.default
+    }
 
 
 def _extend(parent: Family, fields: dict[str, Any]) -> dict[str, Any]:

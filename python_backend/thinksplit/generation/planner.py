@@ -81,6 +81,8 @@ class Planner:
         ignored_fields = self._ignored_fields(sampling)
 
         budget = None if config.thinking_token_budget == -1 else config.thinking_token_budget
+        if budget is not None:
+            self._splitter.warn_if_unsplit("a thinking budget")
         steering = Steering(context.split.options, budget, config.guide)
         self._engine.check(sampling, None)
         if not steering.is_needed:
