@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import msgspec
 
-from tests.core.models import Outcome, model, random_groups, tool
+from tests.core.models import FAMILY_FILES, Outcome, model, random_groups, tool
 from tests.core.writing import write_turn
 from thinksplit import CallStart, collect
 from thinksplit.split.family import JsonSyntax
@@ -23,6 +23,8 @@ SUBJECTS = [
     *((name, "smollm2") for name in ("qwen3", "gpt_oss", "gemma4", "deepseek_v3_1", "mistral")),
     ("qwen3_5", "llama2"),
     *((name, None) for name in ("kimi_k2", "minimax_m2")),
+    *((name, None) for name in FAMILY_FILES),
+    *((name, "smollm2") for name in ("apertus", "minimax_m3", "id_first", "bare_recipients")),
 ]
 TOOLS = [
     tool("save", text="string", count="integer", flag="boolean", items="array", meta="object"),

@@ -2,12 +2,17 @@
 
 import json
 import random
+import re
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from tests import assets
 from thinksplit import Splitter, collect
 from thinksplit.checkpoint import Checkpoint
+
+FAMILY_FILES = {path.stem: path for path in sorted(Path(__file__).parent.glob("family_files/*"))}
+"""The shapes of turns and calls that no built-in family has."""
 
 
 class Plain(str):
@@ -115,5 +120,11 @@ _checkpoint = cache(Checkpoint.open)
 @cache
 def model(family, vocabulary=None):
     """By default on a vocabulary that has the family's marker tokens."""
-    folder = assets.vocabulary(vocabulary) if vocabulary else assets.family_folder(family)
-    return Model(folder, family)
+    if family not in FAMILY_FILES:
+        folder = assets.vocabulary(vocabulary) if vocabulary else assets.family_folder(family)
+        return Model(folder, family)
+    tokens = sorted(set(re.findall(r"<\|[^<>]+\|>", FAMILY_FILES[family].read_text())))
+    folder = (
+        assets.vocabulary(vocabulary) if vocabulary else assets.with_markers("smollm2", [], tokens)
+    )
+    return Model(folder, FAMILY_FILES[family])

@@ -5,15 +5,18 @@ import re
 
 import pytest
 
-from tests.core.models import Plain, model, tool
+from tests.core.models import FAMILY_FILES, Plain, model, tool
 from tests.core.writing import write_arguments, write_calls, write_turn
 from thinksplit import CallArguments, Content, Reasoning
 from thinksplit.families import BUILT_IN
+from thinksplit.families.files import read_family
 from thinksplit.split.stream import Phase, Place
 
 GRAMMARS = ("qwen3", "qwen3_5", "gpt_oss", "gemma4", "lfm2", "deepseek_r1", "deepseek_v4", "glm")
 SUBJECTS = [(name, None) for name in (*GRAMMARS, "mistral", "llama3")]
-SUBJECTS += [(name, "smollm2") for name in BUILT_IN if name != "plain"]
+FAMILIES = {**BUILT_IN, **{name: read_family(path) for name, path in FAMILY_FILES.items()}}
+SUBJECTS += [(name, None) for name in FAMILY_FILES]
+SUBJECTS += [(name, "smollm2") for name in FAMILIES if name != "plain"]
 
 TOOLS = [tool("save", text="string", count="integer", meta="object"), tool("ring")]
 AWKWARD = 'say "hi", it\'s\n\t\\n 🦀 <b>}]</b> </think> ``` '
@@ -23,18 +26,18 @@ RING = ("ring", {})
 
 
 def subjects(condition=lambda family: True):
-    chosen = [each for each in SUBJECTS if condition(BUILT_IN[each[0]])]
+    chosen = [each for each in SUBJECTS if condition(FAMILIES[each[0]])]
     ids = [f"{name}-on-text" if vocabulary else name for name, vocabulary in chosen]
     return pytest.mark.parametrize("subject", chosen, ids=ids, indirect=True)
 
 
 def has_call_marker(family):
-    return family.harmony or family.calls[0].open or family.calls[0].call_open
+    return family.messages or family.calls[0].open or family.calls[0].call_open
 
 
 every = subjects()
 reasoning = subjects(lambda family: family.reasons)
-marked = subjects(lambda family: has_call_marker(family) and not family.harmony)
+marked = subjects(lambda family: has_call_marker(family) and not family.messages)
 drafting = subjects(lambda family: family.reasoning)
 
 
@@ -44,8 +47,8 @@ def subject(request):
 
 
 def opened(family):
-    if family.harmony:
-        return "<|channel|>analysis<|message|>"
+    if family.messages:
+        return family.messages.reasoning
     return family.reasoning.open + family.reasoning.label
 
 
@@ -77,7 +80,9 @@ def test_only_the_first_call_with_a_named_tool_choice(subject):
 @every
 def test_calls_are_content_without_tools(subject):
     calls = write_calls(subject.family, [SHORT])
-    expected = '{"text": "Oban"}' if subject.family.harmony else calls
+    # The head of a message is framing even so.
+    messages = subject.family.messages
+    expected = calls.removeprefix(messages.call.format(name="save")) if messages else calls
     assert subject.split(calls).parts == ("", expected, [])
     assert subject.split(calls, tools=TOOLS, tool_choice="none").parts == ("", expected, [])
 
@@ -113,7 +118,7 @@ def test_a_cut_call_is_verbatim_content_or_its_arguments_so_far(subject):
             assert (name, outcome.content) == ("save", "")
             # What could become a value's closing tag is still data when the text ends.
             assert whole.startswith(re.split(r"(\\n)?<", arguments.replace('"12', "12"))[0])
-        elif not subject.family.harmony:
+        elif not subject.family.messages:
             assert outcome.content == text.removesuffix("�")
 
 

@@ -1,12 +1,19 @@
 """The vendors' templates, each with its family's vocabulary and splitter."""
 
 import dataclasses
+import re
 from functools import cache
+from pathlib import Path
+
+from tokenizers import Tokenizer, decoders, pre_tokenizers
+from tokenizers.models import BPE
 
 from tests import assets
-from tests.chat.support import checkpoint, source
+from tests.chat.support import SPECIAL_TOKENS, checkpoint, say, source
 from thinksplit import Splitter
 from thinksplit.chat import ChatFormat, ChatTemplate, Thinking
+from thinksplit.chat.sandbox import SandboxedTemplate
+from thinksplit.checkpoint import Checkpoint
 from thinksplit.encoding import PromptEncoder
 
 _TEMPLATE_PREFIXES = {  # The first match counts.
@@ -25,6 +32,13 @@ _TEMPLATE_PREFIXES = {  # The first match counts.
     "mistral": ("mistral_medium", "mistral_large"),
     "nemotron3": "nemotron_3",
 }
+_REMINDER = "<|START_OF_TURN_TOKEN|><|SYSTEM_TOKEN|>Write"
+"""Command R+ adds it after every conversation."""
+_SPECIAL = re.compile(
+    r"<[|｜][^<>\s'{}]*>|<\w+\|>|\[/?[A-Z_]{4,}\]|<SPECIAL_\d+>|<seed:[be]os>|<\w+_of_\w+>|<sep>"
+    r"|\]~b\]|\[e~\[|\]<\]minimax\[>\[|｜DSML｜"
+)
+_ADDED = re.compile(r"</?(?:\w+:)?(?:think|tool_calls?|arg_key|arg_value|assistant)>")
 
 
 def family_of(template):
@@ -39,17 +53,7 @@ class Model:
     def __init__(self, files, splitter, encoder):
         self.splitter = splitter
         self.encoder = encoder
-        self._files = files
-        family = self.splitter.family
-        self.template = ChatTemplate(
-            ChatFormat(
-                files.chat_template,
-                files.special_tokens,
-                self.encoder.control_tokens,
-                family.history_markers,
-                family.call_ids,
-            )
-        )
+        self.template = ChatTemplate(ChatFormat.of(files, splitter.family))
 
     def prompt_ids(self, messages, **options):
         prompt = self.template.render(messages, **options)
@@ -60,23 +64,58 @@ class Model:
         options = {"tools": tools, "thinking": Thinking(enabled=True)}
         asking = self.template.render(history, **options)
         answered = self.template.render([*history, message], add_generation_prompt=False, **options)
+        if _is_prefill(answered.text, message):
+            answered = self.template.render([*history, message, say("user", "And?")], **options)
 
         # Templates rewrite earlier turns as a chat grows, so the two are aligned on the last one.
         last_words = history[-1]["content"]
-        header = asking.text.rpartition(last_words)[2]
-        start = answered.text.rindex(last_words) + len(last_words)
+        before, _, whole_header = asking.text.rpartition(last_words)
+        start, header = answered.text.rindex(last_words) + len(last_words), whole_header
+        while not (found := _however_spaced(header).match(answered.text, start)):
+            header = header[: max(header.rindex("<"), header.rstrip().rfind("\n"))]
+        cut = found.end()
         # One that writes no earlier reasoning also leaves out the opener that it prompts with.
-        while not answered.text.startswith(header, start):
-            header = header[: header.rindex("<")]
-        cut = start + len(header)
-        prompt = asking.text[: asking.text.rindex(last_words)] + last_words + header
-        prompt_ids = self.encoder.encode(prompt, asking.literal_spans)
+        header = header if re.search("think|thought", whole_header[len(header) :]) else whole_header
+        prompt_ids = self.encoder.encode(before + last_words + header, asking.literal_spans)
 
         # Tags in the message's own strings are spelled with ordinary tokens, as look-alikes.
         spans = [(start - cut, end - cut) for start, end in answered.literal_spans if start >= cut]
-        output_ids = self.encoder.encode(answered.text[cut:], spans)[len(self.encoder.encode("")) :]
-        ends = (at + 1 for at, token in enumerate(output_ids) if token in self._files.eos_ids)
+        output = answered.text[cut:].partition(_REMINDER)[0]
+        spans = [span for span in spans if span[1] <= len(output)]
+        output_ids = self.encoder.encode(output, spans)[len(self.encoder.encode("")) :]
+        ends = (at + 1 for at, token in enumerate(output_ids) if token in self.splitter.end_ids)
         return prompt_ids, output_ids[: next(ends, None)]
+
+
+def _is_prefill(text, message):
+    """Nemotron Nano 2 writes a last answer into the reasoning that its prompt opens."""
+    return not message.get("tool_calls") and f"<think>\n{message['content']}" in text
+
+
+def _however_spaced(text):
+    body = text.rstrip()
+    signs = "".join(rf"\s*{re.escape(sign)}" for sign in "".join(body.split()))
+    return re.compile(f"{signs}(?:{re.escape(text[len(body) :])})?")
+
+
+def stand_in(template, has_tokens=True):
+    """A checkpoint for a template whose vocabulary is not to be had: bytes, and its markers."""
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(BPE({letter: id for id, letter in enumerate(letters)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    # Some templates put their markers together from parts.
+    chat = [say("user", "Why?"), say("assistant", "So."), say("user", "And?")]
+    text = template + SandboxedTemplate(template, SPECIAL_TOKENS).probe(chat)
+    special, added = (sorted(set(each.findall(text))) for each in (_SPECIAL, _ADDED))
+    tokenizer.add_special_tokens([*SPECIAL_TOKENS.values(), *special * has_tokens])
+    tokenizer.add_tokens(added * has_tokens)
+    return Checkpoint(Path(), tokenizer, SPECIAL_TOKENS, template, {}, {})
+
+
+def unflagged(files):
+    """A model as it is served with no flag."""
+    return Model(files, Splitter(files), PromptEncoder(files))
 
 
 @cache

@@ -102,7 +102,10 @@ class History:
         return plain
 
     def _assistant(self, turn: Turn, next_role: str | None, later_roles: set[str]) -> list[Message]:
-        said = self._said(turn.message, is_current_turn="user" not in later_roles)
+        shape = self._traits.calls
+        # Reasoning that had to stand apart from its calls would be a turn with no answer.
+        has_room = not turn.calls or not shape or shape.text_place == "beside"
+        said = self._said(turn.message, may_inline=has_room and "user" not in later_roles)
         if not turn.calls:
             return [said]
         calls, given = with_distinct_ids(turn.calls), turn.results
@@ -111,7 +114,7 @@ class History:
         results = list(map(self._result, calls, given))
         return list(self._calling(said, list(map(self._call, calls)), results, later_roles))
 
-    def _said(self, message: Message, is_current_turn: bool) -> Message:
+    def _said(self, message: Message, may_inline: bool) -> Message:
         reasoning, text = self.reasoning_and_text(message)
         said = self._plain(message | {"content": text}, "assistant")
         # Many templates drop whatever stands before a close marker.
@@ -120,9 +123,7 @@ class History:
         reasoning = self._hide(self._seal(reasoning or ""), markers)
         if reasoning and (field := self._traits.reasoning_field):
             said[field] = reasoning
-        elif (
-            reasoning and is_current_turn and self._markers and self._traits.keeps_inline_reasoning
-        ):
+        elif reasoning and may_inline and self._markers and self._traits.keeps_inline_reasoning:
             opener, closer = self._markers
             said["content"] = f"{opener}\n{reasoning}\n{closer}\n{said['content']}"
         return said

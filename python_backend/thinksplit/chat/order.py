@@ -42,6 +42,8 @@ class RoleOrder:
         samples = _Samples(template, tools_variable, calling, value)
         shows = samples.shows
         shows_system, shows_results = shows("system user"), shows("user call tool")
+        if tools_variable and shows_results:  # Mistral NeMo's drops it in the middle of a loop.
+            shows_system &= shows("system user call tool")
         systems = ["", "system "] if shows_system else [""]
         replies = ["assistant", "call tool assistant"] if shows_results else ["assistant"]
         no_questions = [f"{system}{reply}" for system in systems for reply in replies]

@@ -76,8 +76,9 @@ def write_family(family: Family) -> str:
     class Dumper(yaml.SafeDumper):
         """Writes markers in double quotes, in which their whitespace shows."""
 
-        def choose_scalar_style(self) -> str:
-            return "" if re.fullmatch(r"\w+", self.event.value) and self.event.implicit[0] else '"'
+        def represent_scalar(self, tag: str, value: str, style: str | None = None) -> Any:
+            is_marker = tag.endswith(":str") and not value.isidentifier()
+            return super().represent_scalar(tag, value, '"' if is_marker else style)
 
     fields = {"version": FORMAT_VERSION} | _without_defaults(replace(family, detect=()))
     return yaml.dump(fields, Dumper=Dumper, allow_unicode=True, sort_keys=False, width=2**16)

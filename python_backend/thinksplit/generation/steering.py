@@ -277,7 +277,7 @@ class SteeredTurn:
         frame = self._frame
         tools = {tool["name"]: tool for tool in self._steering.split.forced_tools}
         name = await self._choose_name(list(tools))
-        async for item in self._force(frame.head(name)):
+        async for item in self._force(self._unwritten(frame.head(name))):
             # The result is left to the leg, which finds no room if this text was cut.
             if isinstance(item, Output):
                 yield item
@@ -291,8 +291,8 @@ class SteeredTurn:
         """Let the model start on a name, and take the offered one that agrees best with it."""
         if len(names) == 1:
             return names[0]
-        written = ""
-        async with aclosing(self._run_leg(prefix=self._encode(self._frame.before_name))) as items:
+        written, prefix = "", self._encode(self._unwritten(self._frame.before_name))
+        async with aclosing(self._run_leg(prefix=prefix)) as items:
             async for item in items:
                 if isinstance(item, _Result):
                     break
@@ -300,6 +300,14 @@ class SteeredTurn:
                 if sum(name.startswith(written.lstrip()) for name in names) < 2:
                     break
         return _closest(names, written.lstrip())
+
+    def _unwritten(self, text: str) -> str:
+        """The text, less a start that the prompt ends with, as Functionary's does with `>>>`."""
+        if self._output:
+            return text
+        last_ids = self._generation.prompt_ids[-len(text) :]
+        end = b"".join(map(self._splitter.token_bytes, last_ids)).decode(errors="replace")
+        return next(text[at:] for at in range(len(text), -1, -1) if end.endswith(text[:at]))
 
     def _call_closing(self) -> str:
         if not self._steering.split.parallel_tool_calls:

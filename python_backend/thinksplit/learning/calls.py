@@ -25,11 +25,12 @@ class CallLearner:
         turn = self._probes.turn(calls=[FIRST, SECOND]) or self._probes.turn(calls=[FIRST])
         if not (family.headers and FIRST.name in turn):
             return
-        text = turn.partition(family.headers[0])[2].lstrip()
-        if not family.messages and text.startswith(family.turn_ends):
+        text = turn.partition(family.headers[0])[2]
+        if not family.messages and text.lstrip().startswith(family.turn_ends):
             # GigaChat3 ends its text as it ends a turn, and then goes on to its call.
-            text = text.removeprefix(family.turn_ends[0])
-            family = replace(family, turn_close=family.turn_ends[0], turn_ends=())
+            turn_close = self._markup.first_marker(text.lstrip())
+            text = text.lstrip().removeprefix(turn_close)
+            family = replace(family, turn_close=turn_close, turn_ends=())
         family, text = self._up_to_end(family, text)
         if family.messages:
             yield from self._in_messages(family, family.messages, text)
@@ -41,7 +42,7 @@ class CallLearner:
     def _up_to_end(self, family: Family, text: str) -> tuple[Family, str]:
         """Calls may end their turn with a token of their own, which the family then gets."""
         next_turns = () if family.messages else family.other_headers
-        ends = [family.turn_close, *family.turn_ends, *self._end_tokens, *next_turns]
+        ends = [family.turn_close.strip(), *family.turn_ends, *self._end_tokens, *next_turns]
         after_name = text.find(FIRST.name) + 1
         if places := [
             text.index(end, after_name) for end in ends if end and end in text[after_name:]

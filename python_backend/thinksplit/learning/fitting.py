@@ -70,6 +70,9 @@ class _TemplateFitter:
     def fit(self, detected: FamilyChoice) -> FamilyChoice:
         if not detected.is_known:
             return self._learn("no built-in family fits") or detected
+        if not self._turns:
+            why = f"{detected.why}. That could not be tried, since the template writes no answer"
+            return FamilyChoice(detected.family, why, is_known=False)
         detected = self._with_mentioned_reasoning(detected)
         failure = self._round_trip.first_failure(detected.family, self._turns)
         if failure is None:
@@ -79,8 +82,9 @@ class _TemplateFitter:
         learned = self._learn(doubt)
         if learned and learned.is_known:
             return learned
-        usual = [turn for turn in self._turns if not turn.is_awkward]
-        if not self._round_trip.first_failure(detected.family, usual):
+        # Nothing reads all, so a family that reads a plain call is the best that there is.
+        plain_call = [turn for turn in self._turns if turn.calls][:1]
+        if plain_call and not self._round_trip.first_failure(detected.family, plain_call):
             why = f"{detected.why}. It {misreading}. {_ADVICE}"
             return FamilyChoice(detected.family, why, is_known=False)
         return learned or unknown_family(doubt)
@@ -107,15 +111,15 @@ class _TemplateFitter:
                 return _learned(guess, cause)
 
         without_calls = [turn for turn in self._turns if not turn.calls]
-        if not (family.reasons or family.answer) or first_failure(family, without_calls):
+        has_markers = family.reasons or (family.answer and family.answer.close)
+        if not (has_markers and family.headers) or first_failure(family, without_calls):
             return None
         if writes_calls:
             failure = first_failure(guesses[0], self._turns) if guesses else None
             lack = f"the best guess misreads {failure.what}" if failure else "their syntax is new"
             return _learned(family, cause, lack)
-        return _learned(
-            family, cause, "the template shows none" if self._probes.lists_tools else ""
-        )
+        may_call = self._probes.lists_tools or not family.reasons
+        return _learned(family, cause, "the template shows none" if may_call else "")
 
     def _call_learner(self) -> CallLearner:
         return CallLearner(self._probes, self._markup, self._round_trip.end_tokens)

@@ -11,7 +11,7 @@ from itertools import accumulate, takewhile
 
 from thinksplit.encoding import any_of
 
-_BRACKETED = r"<[^<>\n]*>|\[/?[A-Z][^\[\]\n]*\]"
+_BRACKETED = r"<[^<>\n]*>|\[/?[A-Z|][^\[\]\n]*\]"
 _OPENING_WORDS = {"start", "begin", "open", "prefix"}
 _CLOSING_WORDS = {"/", "end", "close", "suffix"}
 
@@ -19,8 +19,8 @@ _CLOSING_WORDS = {"/", "end", "close", "suffix"}
 class Markup:
     def __init__(self, tokens: Iterable[str]) -> None:
         # Some vocabularies list whitespace, digits or single signs among their added tokens.
-        tag = f"{any_of(token.strip() for token in tokens if len(token.strip()) > 2).pattern}"
-        tag += f"|{_BRACKETED}"
+        known = any_of(token.strip() for token in tokens if len(token.strip()) > 2)
+        tag = f"{known.pattern}|{_BRACKETED}"
         self._tag = re.compile(tag)
         # A tag that is still open, as in `<invoke name="`, may hold a space.
         self._piece = re.compile(rf"{tag}|<[^<>\n]*\Z|\s+|.(?:(?!{tag})[^\s<])*")
@@ -54,22 +54,31 @@ class Markup:
     def last_marker(self, text: str) -> str:
         return next((unit for unit in reversed(self.units(text)) if not unit.isspace()), "")
 
-    def shared_start(self, *texts: str) -> str:
-        """The units that all start with. A text that ends may part a word from the next tag."""
-        shared = "".join(_shared(map(self.units, texts)))
-        shortest = min(texts, key=len)
-        is_whole = all(
-            text.startswith(shortest)
-            and len(shortest) in accumulate(map(len, self._piece.findall(text)))
-            for text in texts
-        )
-        return shortest if is_whole else shared
+    def shared_start(self, first: str, *others: str) -> str:
+        """The start of the first text that all have, however they are spaced."""
+        texts = first, *others
+        rows = [[unit for unit in self.units(text) if not unit.isspace()] for text in texts]
+        shared = "".join(_shared(rows))
+        # A text that ends in a word parts it from the tag that follows it in the others.
+        shortest = min(map(_without_space, texts), key=len)
+        if all(shortest in accumulate(self._pieces(text)) for text in texts):
+            shared = shortest
+        return first.removesuffix(after_start(first, shared))
 
     def shared_end(self, *texts: str) -> str:
         return "".join(reversed(_shared(self.units(text)[::-1] for text in texts)))
 
+    def _pieces(self, text: str) -> Iterable[str]:
+        return map(_without_space, self._piece.findall(text))
+
     def _is_plain(self, unit: str) -> bool:
         return not self.tags(unit)
+
+
+def after_start(text: str, start: str) -> str:
+    """The text less a start that it has, however either is spaced."""
+    found = re.match("".join(rf"\s*{re.escape(sign)}" for sign in _without_space(start)), text)
+    return text[found.end() :] if found else text
 
 
 def closes(closer: str, opener: str) -> bool:
@@ -77,6 +86,10 @@ def closes(closer: str, opener: str) -> bool:
     closing, opening = _words(closer), _words(opener)
     name = closing - _CLOSING_WORDS
     return bool(name) and name != closing and name == opening - _OPENING_WORDS
+
+
+def _without_space(text: str) -> str:
+    return "".join(text.split())
 
 
 def _words(marker: str) -> set[str]:

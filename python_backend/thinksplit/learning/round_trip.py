@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.encoding import PromptEncoder
-from thinksplit.learning.markup import Markup
+from thinksplit.learning.markup import Markup, after_start
 from thinksplit.learning.probes import ANSWER, FIRST, SECOND, THOUGHT, TOOLS, Probes
 from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import collect
@@ -23,12 +23,14 @@ _AWKWARD: dict[str, tuple[str, Any]] = {
     "markup": ("zbkey", "<b>1 < 2 && é 日本語</b> ``` x"),
     "digits as a string": ("zbkey", "123"),
     "an empty string": ("zbkey", ""),
+    "an integer": ("zckey", 7531),
     "a fraction": ("ratio", -1.5),
     "a boolean": ("force", False),
     "null": ("parent", None),
     "an array": ("words", ["true", "x}]"]),
     "an object": ("options", {"sizes": [1, 2]}),
 }
+_PLAIN = FIRST._replace(arguments={"zakey": "Zavalue", "zbkey": "Zbvalue"})
 _OPTIONS = SplitOptions(tools=TOOLS)
 
 
@@ -41,7 +43,8 @@ class Turn(NamedTuple):
     reasoning: str = ""
     content: str = ""
     calls: Sequence[Call] = ()
-    is_awkward: bool = False
+    look_alikes: Sequence[Call] = ()
+    """Calls that are written just as this turn's is, so that either is a right reading."""
 
 
 class RoundTrip:
@@ -56,18 +59,28 @@ class RoundTrip:
         return next((turn for turn in turns if not self._reads_back(compiled, turn)), None)
 
     def _reads_back(self, compiled: CompiledFamily, turn: Turn) -> bool:
-        output, family = turn.output, compiled.family
+        family, output = compiled.family, _up_to(turn.output, self.end_tokens)
+        # A model whose first call ends its turn never writes a second.
+        written = [call for call in turn.calls if call.name in output] or turn.calls
         next_turns = () if family.messages else family.other_headers
-        for end in (*self.end_tokens, *family.turn_ends, *next_turns):
-            output = output.partition(end.strip())[0]  # The engine would stop there.
+        output = _up_to(output, (*family.turn_ends, *next_turns))
         stream = Stream(compiled, self._encode(turn.prompt), _OPTIONS)
         result = collect([*stream.feed(self._encode(output)), *stream.finish("stop")])
         try:
             calls = [(call.name, json.loads(call.arguments)) for call in result.tool_calls]
         except ValueError:
             return False
-        expected = turn.reasoning, turn.content, [call[:2] for call in turn.calls]
-        return (result.reasoning.strip(), result.content.strip(), calls) == expected
+        readings = [written, *([call] for call in turn.look_alikes)]
+        are_calls_right = any(calls == [call[:2] for call in reading] for reading in readings)
+        texts = result.reasoning.strip(), result.content.strip()
+        return are_calls_right and texts == (turn.reasoning, turn.content)
+
+
+def _up_to(output: str, ends: Iterable[str]) -> str:
+    """As far as an engine would generate it."""
+    for end in ends:
+        output = output.partition(end.strip())[0]
+    return output
 
 
 def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
@@ -84,24 +97,24 @@ def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
             return None
         # A template that writes no reasoning also leaves out the opener that it prompts with.
         start = markup.shared_start(prompt, text[: places[0]])
-        is_opened = reasoning and not text[len(start) : places[0]].strip()
-        output = text[len(start) :]
+        output = after_start(text, start)
+        is_opened = reasoning and output.lstrip().startswith(reasoning)
         return Turn(what, prompt if is_opened else start, output, reasoning, content, calls)
 
     turns = [
         written("an answer", "", ANSWER),
         written("reasoning", THOUGHT, ANSWER),
-        call := written("a call", "", "", FIRST),
+        call := written("a call", "", "", _PLAIN),
     ]
     if call:
         turns += [
-            written("reasoning before a call", THOUGHT, "", FIRST),
-            written("text before a call", THOUGHT, ANSWER, FIRST),
-            written("parallel calls", "", "", FIRST, SECOND),
+            written("reasoning before a call", THOUGHT, "", _PLAIN),
+            written("text before a call", THOUGHT, ANSWER, _PLAIN),
+            written("parallel calls", "", "", _PLAIN, SECOND),
         ]
         for what, awkward in _awkward_calls():
-            if _is_told_apart(probes, awkward) and (turn := written(what, "", "", awkward)):
-                turns.append(turn._replace(is_awkward=True))
+            if turn := written(what, "", "", awkward):
+                turns.append(turn._replace(look_alikes=_look_alikes(probes, awkward)))
     return list(filter(None, turns))
 
 
@@ -113,7 +126,7 @@ def reasoning_turn(prompt: str, block: Block) -> Turn:
 def own_turns(family: Family, syntax: Syntax | None) -> list[Turn]:
     """Calls as the family itself writes them."""
     prompt = "".join(family.headers[:1])
-    cases = [("a call", [FIRST]), ("parallel calls", [FIRST, SECOND])]
+    cases = [("a call", [_PLAIN]), ("parallel calls", [_PLAIN, SECOND])]
     cases += [(what, [call]) for what, call in _awkward_calls()]
     return [
         Turn(what, prompt, family.write_calls(calls, syntax), calls=calls) for what, calls in cases
@@ -126,15 +139,12 @@ def _awkward_calls() -> Iterator[tuple[str, Call]]:
         yield f"an argument with {what}", FIRST._replace(arguments={"zakey": "Zavalue", key: value})
 
 
-def _is_told_apart(probes: Probes, call: Call) -> bool:
-    """No family can read a value that the template trims or leaves out."""
+def _look_alikes(probes: Probes, call: Call) -> list[Call]:
+    """A template may leave a value out, trim it or quote it. No family could undo that."""
     if not call.arguments:
-        return True
+        return []
     *kept, (key, value) = call.arguments.items()
-    twins = [
-        dict(kept),
-        {**call.arguments, key: value.strip() if isinstance(value, str) else value},
-    ]
+    twins = [dict(kept), dict(kept) | {key: str(value).strip()}]
+    calls = (call._replace(arguments=arguments) for arguments in twins)
     text = probes.turn(calls=[call])
-    others = (twin for twin in twins if twin != call.arguments)
-    return all(probes.turn(calls=[call._replace(arguments=twin)]) != text for twin in others)
+    return [twin for twin in calls if probes.turn(calls=[twin]) == text]

@@ -110,6 +110,9 @@ class SyntaxLearner:
         elif other_close != key_close:
             fields["json_key_close"] = other_close
         ends = [self._end_of(value_close, call, self._last_value(call)) for call in self._calls]
+        fields |= self._named_markers(after_name.removesuffix(key_open), ends)
+        if fields["name_close"].endswith("\n"):  # Each argument then ends its own line.
+            fields["call_close"] = fields["call_close"].lstrip()
         return TagSyntax(
             key_open=key_open,
             value_open=value_open,
@@ -117,7 +120,6 @@ class SyntaxLearner:
             value_newlines=after_value.startswith("\n") and "\nZavalue" in self._text,
             cdata=self._has_cdata,
             **fields,
-            **self._named_markers(after_name.removesuffix(key_open), ends),
         )
 
     def _key_close(self, text: str) -> tuple[str, str]:
@@ -166,7 +168,7 @@ class SyntaxLearner:
         call_open, call_close = lead, trail
         if middle is not None:
             call_open = markup.shared_end(lead, middle).lstrip()
-            call_close = markup.shared_start(middle.removesuffix(call_open), trail).rstrip()
+            call_close = markup.shared_start(trail, middle.removesuffix(call_open))
         start, end = lead.removesuffix(call_open), trail.removeprefix(call_close)
 
         # Reading is more tolerant if the outer one of two markers is known as the block's.

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection
+from itertools import takewhile
 
 from msgspec.structs import replace
 
-from thinksplit.learning.markup import Markup, closes
+from thinksplit.learning.markup import Markup, after_start, closes
 from thinksplit.learning.probes import ANSWER, FIRST, THOUGHT, Probes
 from thinksplit.split.family import Answer, Block, Family, Messages
 
@@ -23,7 +24,9 @@ class TurnLearner:
         self._markup = markup
         self._end_tokens = end_tokens
         self._answer_lead, _, self._up_to_question = probes.earlier_answer().partition(ANSWER)
-        self._after_answer = probes.turn(content=ANSWER).partition(ANSWER)[2]
+        after_answer = probes.turn(content=ANSWER).partition(ANSWER)[2]
+        self._ending = after_answer if markup.tags(after_answer) else self._up_to_question
+        """What follows an answer. Some templates leave the last turn open."""
         self.prompt = self._without_reminder(probes.prompt())
 
         thoughtful = probes.turn(THOUGHT, ANSWER)
@@ -40,37 +43,19 @@ class TurnLearner:
 
     def learn(self) -> Family:
         """A family without calls."""
-        markup = self._markup
         reasoning = self._written_reasoning() or self.mentioned_reasoning()
         lead = self._shared_lead
         if reasoning and reasoning.open.strip() in lead:
             lead = lead[: lead.rindex(reasoning.open.strip())]
         if messages := self._messages(lead):
-            ending = self._ending().strip().removeprefix(messages.end)
             family = Family(name="learned", headers=(messages.start,), messages=messages)
-            return self._with_boundaries(family, markup.tags(ending)[:1])
+            return self._with_boundaries(family, messages.end)
 
-        answer_open = without_blocks(self._answer_lead[len(lead) :], reasoning)
-        ending = self._ending()
-        first = markup.first_marker(ending)
-        has_more = bool(markup.tags(ending[len(first) :])) and first.strip() not in self._end_tokens
-        if not answer_open and has_more and closes(first, last := markup.last_marker(lead)):
-            lead, answer_open = lead[: lead.rindex(last)], last  # The prompt opens the answer.
-        answer = Answer(open=answer_open) if answer_open else None
-        if answer and closes(first, answer_open):
-            answer, ending = replace(answer, close=first.rstrip()), ending[len(first) :]
-
-        units = markup.units(ending)
-        at = next((at for at, unit in enumerate(units) if markup.is_tag(unit)), 0)
-        turn_ends = list(filter(markup.is_tag, units))[:1]
-        family = Family(
-            name="learned",
-            headers=tuple(filter(None, [self._header(lead, turn_ends)])),
-            turn_close="".join(units[:at]).strip(),
-            reasoning=reasoning,
-            answer=answer,
-        )
-        return self._with_boundaries(family, turn_ends)
+        lead, answer = self._answer(lead, reasoning)
+        header = self._header(lead)
+        headers = (header,) if header else ()
+        family = Family(name="learned", headers=headers, reasoning=reasoning, answer=answer)
+        return self._with_boundaries(family, answer.close if answer else "")
 
     def opened_reasoning(self) -> Block | None:
         """The block that the prompt leaves open, if its opener says that it is reasoning."""
@@ -98,55 +83,83 @@ class TurnLearner:
         if not (lead and closer.strip()):
             return None
         paired = [unit for unit in markup.units(lead) if closes(closer, unit)]
-        start = len(self._shared_lead)
         # Apriel's template writes no opener but the one that it prompts with.
-        opener = lead[lead.rindex(paired[-1]) :] if paired else lead[start:].lstrip()
-        opener = opener or self.prompt[start:].lstrip()
+        opener = lead[lead.rindex(paired[-1]) :] if paired else after_start(lead, self._shared_lead)
+        opener = opener.lstrip() or after_start(self.prompt, self._shared_lead).lstrip()
         return Block(open=opener, close=closer) if opener else None
+
+    def _answer(self, lead: str, reasoning: Block | None) -> tuple[str, Answer | None]:
+        """The markers around an answer, and the lead without them."""
+        markup = self._markup
+        opener = without_blocks(after_start(self._answer_lead, lead), reasoning)
+        closer = markup.first_marker(self._ending)
+        ends_turn = closer.strip() in self._end_tokens or len(markup.tags(self._ending)) < 2
+        if not (opener or ends_turn) and closes(closer, last := markup.last_marker(lead)):
+            lead, opener = lead[: lead.rindex(last)], last  # The prompt opens the answer.
+        if not opener:
+            return lead, None
+        return lead, Answer(open=opener, close=closer.rstrip() if closes(closer, opener) else "")
 
     def _messages(self, lead: str) -> Messages | None:
         """In a series of messages, the header comes again between reasoning and answer."""
-        start = self._header(lead, self._markup.tags(lead)[:1])
+        start = self._header(lead)
         if not (start and self._precedes_answer and start in self._after_thought):
             return None
         end, _, answer = self._after_thought.partition(start)
-        reasoning = self._thought_lead[len(lead) :]
+        reasoning = after_start(self._thought_lead, lead)
         return Messages(start=start, end=end.strip(), reasoning=reasoning, answer=answer)
 
-    def _header(self, lead: str, turn_ends: list[str]) -> str:
-        """The lead, less the end of the user's turn. Some templates prompt without being asked."""
-        question_end = self._markup.shared_start(lead, self._probes.question_end())
-        after_end = lead.rpartition(turn_ends[0])[2] if turn_ends else lead
-        return lead[len(question_end) :].strip() or after_end.strip() or lead.strip()
+    def _header(self, lead: str) -> str:
+        """The lead, less the end of the user's turn."""
+        markup = self._markup
+        question_end = markup.shared_start(lead, self._probes.question_end())
+        # A template that prompts without being asked shows no such end, but ends all turns alike.
+        shared_ends = [tag for tag in markup.tags(lead)[:-1] if tag in self._ending]
+        after_end = lead.partition(shared_ends[0])[2] if shared_ends else lead
+        return lead[len(question_end) :].strip() or after_end.strip()
 
-    def _ending(self) -> str:
-        """What follows an answer. Some templates leave the last turn open."""
-        is_ended = bool(self._markup.tags(self._after_answer))
-        return self._after_answer if is_ended else self._up_to_question
+    def _with_boundaries(self, family: Family, answer_close: str) -> Family:
+        """Adds what ends a turn, what starts another's, and what follows a tool's result."""
+        markup = self._markup
+        # The last turn of a conversation may end otherwise than an earlier one.
+        endings = [after_start(text, answer_close) for text in (self._ending, self._up_to_question)]
+        lone_tags = [list(filter(markup.is_tag, markup.units(ending))) for ending in endings]
+        turn_ends = tuple(dict.fromkeys(tags[0] for tags in lone_tags if tags))
+        if family.messages:
+            turn_ends = tuple(end for end in turn_ends if end not in family.messages.start)
+        else:
+            # With no tag to end the turn, any words are the next speaker's.
+            goes_on = (lambda unit: not markup.is_tag(unit)) if lone_tags[0] else str.isspace
+            turn_close = "".join(takewhile(goes_on, markup.units(endings[0])))
+            family = replace(family, turn_close=turn_close.strip(" "))
 
-    def _with_boundaries(self, family: Family, turn_ends: list[str]) -> Family:
-        headers, other = family.headers, self._other_header(family, turn_ends)
-        after_result = self._probes.prompt_after_result()
-        if not any(header in after_result for header in headers):
-            opener = family.reasoning.open.strip() if family.reasoning else "\0"
-            headers += tuple(self._markup.tags(after_result.partition(opener)[0])[-1:])
+        user = endings[1]
+        for end in turn_ends:
+            user = user.rpartition(end)[2]
+        other = self._other_header(family, user.strip())
         return replace(
             family,
-            headers=headers,
-            other_headers=(other,) if other and other not in headers else (),
-            turn_ends=tuple(turn_ends),
+            headers=family.headers + self._header_after_result(family),
+            other_headers=(other,) if other and other not in family.headers else (),
+            turn_ends=turn_ends,
         )
 
-    def _other_header(self, family: Family, turn_ends: list[str]) -> str:
-        """The user's header. Its first tag alone also finds the system's and the tools'."""
-        rest = self._up_to_question
-        user = (rest.rpartition(turn_ends[0])[2] if turn_ends else rest).strip()
+    def _other_header(self, family: Family, user: str) -> str:
+        """The first tag of the user's header alone also finds the system's and the tools'."""
         tag = "".join(self._markup.tags(user)[:1])
-        if not (tag and user.startswith(tag)):
-            return user
         turn = self._probes.turn(THOUGHT, ANSWER, [FIRST]).partition(FIRST.name)[0]
         is_inside_turns = any(tag in turn.partition(header)[2] for header in family.headers)
-        return user if is_inside_turns and not family.messages else tag
+        is_enough = tag and user.startswith(tag) and (family.messages or not is_inside_turns)
+        return tag if is_enough else user
+
+    def _header_after_result(self, family: Family) -> tuple[str, ...]:
+        """In some formats the model goes on right after a result, with no header."""
+        text = self._probes.prompt_after_result()
+        if any(header in text for header in family.headers):
+            return ()
+        if family.reasoning:
+            text = text.partition(family.reasoning.open.strip())[0]
+        return tuple(self._markup.tags(text)[-1:])
 
     def _without_reminder(self, prompt: str) -> str:
         """Command R+ adds a system message between the question and the prompt for an answer."""

@@ -18,6 +18,8 @@ class BlockMarkers:
     def __init__(self, block: Block | None, lexicon: Lexicon) -> None:
         self.open_text = lexicon.encode_marker(block.open) if block else ""
         self.open = terminals(self.open_text)
+        self.ends_line = block is not None and block.open.endswith("\n")
+        """Whether a newline belongs to the opener."""
         self.close_text = lexicon.encode_marker(block.close) if block else ""
         self.close = terminals(self.close_text)
         self.special = tuple(lexicon.special_codes & {self.open_text, self.close_text})
@@ -46,6 +48,7 @@ class CompiledFamily:
         self.reasoning = BlockMarkers(family.reasoning, self.lexicon)
         self.answer = BlockMarkers(family.answer, self.lexicon)
         self.turn_close = self.lexicon.encode_marker(family.turn_close)
+        self.answer_framing = family.answer_framing
         self.heads: Heads | None = None
         if family.messages:
             self.heads = Heads(family.messages, self.lexicon, family.turn_ends)

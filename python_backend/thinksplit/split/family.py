@@ -143,7 +143,7 @@ class Family(Data, frozen=True, kw_only=True):
     """These start somebody else's turn."""
     turn_ends: tuple[str, ...] = ()
     turn_close: str = ""
-    """Framing that the model writes before the token that ends its turn."""
+    """Framing, if only a newline, that the model writes before the token that ends its turn."""
     messages: Messages | None = None
     reasoning: Block | None = None
     answer: Answer | None = None
@@ -179,6 +179,12 @@ class Family(Data, frozen=True, kw_only=True):
     @property
     def calls_tools(self) -> bool:
         return bool(self.messages.call if self.messages else self.calls)
+
+    @property
+    def answer_framing(self) -> str:
+        """The whitespace at the end of an answer that belongs to the markers after it."""
+        closers = self.turn_close + (self.answer.close if self.answer else "")
+        return "\n" if "\n" in closers else ""
 
     @property
     def history_markers(self) -> tuple[str, str] | None:

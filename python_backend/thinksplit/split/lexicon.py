@@ -41,6 +41,7 @@ class Lexicon:
         """The bytes of ordinary tokens."""
         for id in self.codes.keys() | self.end_ids:
             self.pieces.pop(id, None)
+        self.end_codes = frozenset(self.codes[id] for id in self.end_ids & {*self.codes})
         self.special_codes = frozenset(self.codes[id] for id in vocabulary.special & {*self.codes})
 
     def encode_marker(self, marker: str) -> str:

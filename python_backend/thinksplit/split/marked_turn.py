@@ -171,6 +171,8 @@ class MarkedTurn(Turn):
                 self._content.drop_newlines()
             elif not (yield from self._accept_opener(self._compiled.answer)):
                 return
+            elif self._compiled.answer.ends_line:
+                self._content.drop_newlines()
 
     def _read_special(self, marker: str) -> Reading[None]:
         scanner = self.scanner

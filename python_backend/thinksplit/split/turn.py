@@ -34,7 +34,11 @@ class Turn:
         self._reasoning = WhitespaceTrimmer(
             self._reasoning_emitter, outbox, Place.REASONING, before_call or "\n"
         )
-        self._content = WhitespaceTrimmer(self._content_emitter, outbox, Place.CONTENT, before_call)
+        is_raw = options.reasoning_format == "raw"
+        self._answer_framing = "" if is_raw else compiled.answer_framing
+        self._content = WhitespaceTrimmer(
+            self._content_emitter, outbox, Place.CONTENT, before_call or self._answer_framing
+        )
         self.calls = CallEmitter(
             outbox, options, compiled.family.call_ids, self._content.make_way_for_call
         )
@@ -65,6 +69,8 @@ class Turn:
 
     def finish(self, ending: Ending) -> None:
         self.scanner.finish(ending)
+        if ending == "stop" and self._answer_framing:
+            self._content.end(self._answer_framing)
         self._release_content()
 
     def _release_content(self) -> None:

@@ -3,6 +3,7 @@ version: 1
 headers: ["<|begin_assistant|>", "<|assistant|>"]
 other_headers: ["<|begin_user|>", "<|begin_tool_result|>", "<|user|>", "<|tool_result|>"]
 turn_ends: ["<|end|>"]
+turn_close: "\n"
 reasoning: {open: "Here are my reasoning steps:\n", close: "\n[BEGIN FINAL RESPONSE]\n"}
 answer: {close: "\n[END FINAL RESPONSE]"}
 calls:

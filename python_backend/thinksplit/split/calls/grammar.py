@@ -24,6 +24,8 @@ class Grammar:
         encode = lexicon.encode_marker
         self.open, self.call_open = encode(syntax.open), encode(syntax.call_open)
         self._close, self._call_close = encode(syntax.close), encode(syntax.call_close)
+        if self._close in lexicon.end_codes:  # It ends the turn, and so never arrives as text.
+            self._close = ""
         self._arguments_close = encode(syntax.markers().get("arguments close", ""))
         # A control token that starts an opener is one by itself, whatever has become of the rest.
         openers = (self.open, self.call_open, *map(up_to_first_code, (self.open, self.call_open)))
