@@ -7,7 +7,6 @@ from typing import Any, SupportsIndex
 
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.errors import SetupError
-from thinksplit.learning import fit_family
 from thinksplit.split.compiled_family import CompiledFamily
 from thinksplit.split.events import Result, collect
 from thinksplit.split.ids import Ids, one_id
@@ -29,6 +28,8 @@ class Splitter:
 
         With `logs_family`, `why` is logged: as a warning if some output may be split wrongly.
         """
+        from thinksplit.learning import fit_family  # Jinja is slow to import.
+
         try:
             self._vocabulary = Vocabulary(checkpoint.tokenizer)
         except ValueError as error:

@@ -13,8 +13,8 @@ import msgspec
 from tests.core.models import FAMILY_FILES, Outcome, model, random_groups, tool
 from tests.core.writing import write_turn
 from thinksplit import CallStart, collect
-from thinksplit.split.family import JsonSyntax
 from thinksplit.split.scanner import Scanner
+from thinksplit.split.syntax import ElementSyntax, JsonSyntax
 
 SUBJECTS = [
     *((name, None) for name in ("qwen3", "qwen3_5", "nanbeige", "gpt_oss", "gemma4", "lfm2")),
@@ -80,6 +80,8 @@ class Generation:
             "items": [None, 1.5, [], self._text()],
             "meta": {"name": {"k": self._text()}},
         }
+        if isinstance(self.syntax, ElementSyntax):  # It cannot say what type an untyped value has.
+            values |= {"items": [None, 1.5, [True]], "meta": {"name": {"k": self._phrase()}}}
         keys = self.rng.sample(sorted(values), self.rng.randrange(3))
         return ("save", {key: values[key] for key in keys}) if keys else ("ring", {})
 

@@ -18,7 +18,9 @@ FAMILIES = {**BUILT_IN, **{name: read_family(path) for name, path in FAMILY_FILE
 SUBJECTS += [(name, None) for name in FAMILY_FILES]
 SUBJECTS += [(name, "smollm2") for name in FAMILIES if name != "plain"]
 
-TOOLS = [tool("save", text="string", count="integer", meta="object"), tool("ring")]
+# In XML elements, only the schema tells an empty object from an empty string.
+META = {"type": "object", "properties": {"b": {"type": "object"}}}
+TOOLS = [tool("save", text="string", count="integer", meta=META), tool("ring")]
 AWKWARD = 'say "hi", it\'s\n\t\\n 🦀 <b>}]</b> </think> ``` '
 SAVE = ("save", {"text": AWKWARD, "count": -3, "meta": {"a": [None, True, 1.5, ""], "b": {}}})
 SHORT = ("save", {"text": "Oban"})
@@ -117,7 +119,7 @@ def test_a_cut_call_is_verbatim_content_or_its_arguments_so_far(subject):
             [(name, arguments)] = outcome.calls
             assert (name, outcome.content) == ("save", "")
             # What could become a value's closing tag is still data when the text ends.
-            assert whole.startswith(re.split(r"(\\n)?<", arguments.replace('"12', "12"))[0])
+            assert whole.startswith(re.split(r"(\\n)?[]<]", arguments.replace('"12', "12"))[0])
         elif not subject.family.messages:
             assert outcome.content == text.removesuffix("�")
 
@@ -154,7 +156,8 @@ def test_whitespace_around_calls(subject):
     calls = write_calls(subject.family, [RING])
     assert subject.split(f" \n{calls}\n \n{calls}\n", tools=TOOLS).parts == ("", "", [RING, RING])
     assert subject.split(f"A \n{calls} \n", tools=TOOLS).content == "A"
-    assert subject.split(f"A \n{calls}\n\n{calls}\n B\n", tools=TOOLS).content == "A \nB\n"
+    expected = "A \nB" if subject.family.answer_framing else "A \nB\n"
+    assert subject.split(f"A \n{calls}\n\n{calls}\n B\n", tools=TOOLS).content == expected
 
 
 @marked

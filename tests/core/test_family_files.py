@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests import assets
 from tests.core.models import Model, tool
@@ -66,6 +67,15 @@ def test_more_families_need_only_data(name):
     assert subject.split(*forced, tools=TOOLS).parts == ("", "", [ADD])
 
 
+def test_harmony_may_be_asked_for_as_in_the_first_release(tmp_path):
+    released = read_family(Path(__file__).parents[1] / "released/family_files_1/harmony.yaml")
+    assert released.harmony
+    assert replace(released, name="gpt_oss") == BUILT_IN["gpt_oss"]
+    path = tmp_path / "family.yaml"
+    path.write_text("version: 1\nextends: gpt_oss\nharmony: false\nreasoning: {open: a, close: b}")
+    assert not read_family(path).messages
+
+
 def test_an_id_that_the_model_writes_is_returned_unchanged():
     subject = described("kimi_k2")
     result = subject.splitter.split([], subject.encode(EXAMPLES["kimi_k2"][2]), tools=TOOLS)
@@ -100,6 +110,10 @@ def test_a_file_overrides_part_of_a_built_in_family(tmp_path):
         ("version: 1\nreasoning:\n  open: a\n  close: ' '", 4, "`close` is needed"),
         ("version: 1\ncalls:\n- grammar: json\n- grammar: xml", 4, "'xml' in `calls.1.grammar`"),
         ("version: 1\ncalls:\n- grammar: json\n  quote: a", 4, "unknown field `quote`"),
+        ("version: 1\nanswer: {label: a}", 2, "`open` is needed"),
+        ("version: 1\nextends: gpt_oss\nmessages:\n  answer: final", 4, "`answer` must end in"),
+        ("version: 1\nextends: gpt_oss\nmessages: {call: <a>}", 3, "must have {name} in `call`"),
+        ("version: 1\ncalls:\n- {grammar: json, id_key: name}", 3, "must differ"),
         ("version: 1\nextends: qwen3\nharmony: true", 3, "`harmony` leaves no room"),
     ],
 )

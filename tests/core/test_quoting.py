@@ -8,7 +8,7 @@ from thinksplit.families import BUILT_IN
 
 TOOLS = [tool("run", command="string")]
 RUN = ("run", {"command": "rm -r old"})
-MARKED = [name for name, family in BUILT_IN.items() if family.calls and name != "llama3"]
+MARKED = [name for name, family in BUILT_IN.items() if family.calls and "llama" not in name]
 REASONING = [name for name, family in BUILT_IN.items() if family.reasoning]
 
 
@@ -32,7 +32,8 @@ def with_call(family):
 def test_a_call_in_code_is_an_example(family, form):
     subject, call = with_call(family)
     outcome = subject.split(text := form.format(call), tools=TOOLS)
-    assert (outcome.parts, outcome.kept_as_text) == (("", text, []), ("example",))
+    expected = text.rstrip(subject.family.answer_framing)
+    assert (outcome.parts, outcome.kept_as_text) == (("", expected, []), ("example",))
 
 
 @pytest.mark.parametrize("family", MARKED)

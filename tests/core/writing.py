@@ -25,6 +25,7 @@ def write_turn(family, reasoning, content, calls, syntax=None):
         return (heads.end + heads.start).join(messages)
     block = family.reasoning
     thinking = block.open + block.label + reasoning + block.close if reasoning else ""
+    content = family.forcing.before_answer + content if content else ""
     return thinking + content + write_calls(family, calls, syntax)
 
 
@@ -34,7 +35,7 @@ def write_calls(family, calls, syntax=None):
         return ""
     syntax = syntax or next(iter(family.calls), None)
     if family.messages or not _has_other_spelling(syntax):
-        return family.write_calls([Call(*call, "call_7") for call in calls], syntax)
+        return family.write_calls([Call(*call) for call in calls], syntax)
     texts = [syntax.call_open + _call(syntax, *call) + syntax.call_close for call in calls]
     if isinstance(syntax, PythonSyntax) or getattr(syntax, "in_list", False):
         return f"{syntax.open}[{', '.join(texts)}]{syntax.close}"

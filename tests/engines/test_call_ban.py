@@ -3,6 +3,7 @@
 import pytest
 
 from tests.chat.support import checkpoint
+from tests.core.models import model
 from thinksplit.errors import RequestError
 from thinksplit.families import BUILT_IN
 from thinksplit.generation.call_ban import call_ban
@@ -47,6 +48,17 @@ def banned(engine, family):
 )
 def test_only_an_opener_that_is_an_added_token_is_banned(family, tokens):
     assert banned(Biased(), family) == tokens
+
+
+@pytest.mark.parametrize(
+    ("family", "tokens"),
+    [("attributes", []), ("recipients", []), ("id_first", ["<|tool_calls|>"])],
+)
+def test_a_token_that_also_opens_other_parts_of_a_turn_is_not_banned(family, tokens):
+    subject = model(family)
+    added = {it.content: n for n, it in subject.tokenizer.get_added_tokens_decoder().items()}
+    ban = call_ban(Biased(), subject.family, added)
+    assert list(map(subject.tokenizer.id_to_token, ban)) == tokens
 
 
 @pytest.mark.parametrize("engine", [Refusing(), Ignoring()], ids=["refusing", "ignoring"])

@@ -24,9 +24,9 @@ def ask(double, tmp_path):
     model = reasoning_model(tmp_path / "model", SCRIPTS)
     (model / "generation_config.json").write_text(json.dumps({"repetition_penalty": 1.05}))
 
-    async def ask(samplings, options):
+    async def ask(samplings, options, family):
         (path := tmp_path / "options.yaml").write_text(options)
-        settings = Settings(tokenizer=str(model), engine_options=str(path))
+        settings = Settings(tokenizer=str(model), family=family, engine_options=str(path))
         checkpoint, splitter = settings.open_model()
         setup = engine_setup(settings, checkpoint, splitter)
         engine, ignored = TensorRTLLMEngine(setup), []
@@ -44,7 +44,7 @@ def ask(double, tmp_path):
         finally:
             engine.close()
 
-    return lambda *samplings, options="": asyncio.run(ask(samplings, options))
+    return lambda *samplings, options="", family="": asyncio.run(ask(samplings, options, family))
 
 
 def test_each_request_is_told_and_the_log_only_once(ask, caplog):
@@ -52,6 +52,12 @@ def test_each_request_is_told_and_the_log_only_once(ask, caplog):
     assert ignored == [["seed"], [], ["presence_penalty", "seed"]]
     for name in ("seed", "presence_penalty"):
         assert caplog.text.count(f"{name} is accepted but not applied") == 1
+
+
+@pytest.mark.parametrize(("family", "count"), [("plain", 1), ("qwen3", 0)])
+def test_a_budget_warns_once_where_no_reasoning_is_told_apart(ask, caplog, family, count):
+    ask(*({"thinking_token_budget": budget} for budget in (-1, 3, 4)), family=family)
+    assert caplog.text.count("a thinking budget is accepted but not applied: family") == count
 
 
 def test_an_option_restores_the_refusal_but_not_for_the_model_s_own_defaults(ask, caplog):

@@ -6,7 +6,9 @@ import json
 import pytest
 
 from tests import assets
+from tests.core.models import FAMILY_FILES
 from tests.core.writing import write_turn
+from tests.families.models import collected, stand_in
 from tests.server.recordings import TIDE_TIMES, TOOLS
 from tests.servers import write_replay
 from thinksplit.checkpoint import Checkpoint
@@ -24,7 +26,7 @@ from thinksplit.splitter import Splitter
 THOUGHT = "Let me think about this slowly and with great care, one step after the other."
 OBAN, WICK = (("tide_times", {"port": port}) for port in ("Oban", "Wick"))
 SCHEMA = Guide("json_schema", json.dumps(TIDE_TIMES["parameters"]))
-NAMES = ["gpt_oss", "gemma4", "deepseek_r1", "mistral_v7"]
+NAMES = ["gpt_oss", "gemma4", "deepseek_r1", "mistral_v7", "other_keys", "bare_recipients"]
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -34,10 +36,13 @@ def model(request, tmp_path_factory):
 
 class Model:
     def __init__(self, name, folder):
-        checkpoint = Checkpoint.open(str(assets.family_folder(name.removesuffix("_v7"))))
-        self.splitter, self.encoder = Splitter(checkpoint, name), PromptEncoder(checkpoint)
+        if path := FAMILY_FILES.get(name):
+            checkpoint = stand_in(path.read_text())
+        else:
+            checkpoint = Checkpoint.open(str(assets.family_folder(name.removesuffix("_v7"))))
+        self.splitter, self.encoder = Splitter(checkpoint, path or name), PromptEncoder(checkpoint)
         self.family = family = self.splitter.family
-        self.thought = THOUGHT if family.harmony or family.reasoning else ""
+        self.thought = THOUGHT if family.reasons else ""
         turns = {
             "[json]": write_turn(family, self.thought, '{"port": "Oban"}', []),
             "[calls]": write_turn(family, self.thought, "", [OBAN, WICK]),
@@ -124,6 +129,19 @@ class ScriptedEngine:
             yield Output([], "length" if len(script) >= generation.max_tokens else "stop")
         finally:
             self.open_legs -= 1
+
+
+def test_a_forced_call_does_not_repeat_what_the_prompt_ends_with():
+    files = stand_in(collected()["meetkai-functionary-medium-v3.2"])
+    splitter, encoder = Splitter(files), PromptEncoder(files)
+    generation = Generation(encoder.encode(f"{splitter.family.headers[0]}\n\n>>>"), 100)
+    engine, steering = ScriptedEngine(encoder, ["{}"]), Steering(SplitOptions.parse(FORCED))
+
+    async def generate():
+        turn = SteeredTurn(engine, splitter, encoder, generation, steering)
+        return [id async for output in turn.run() for id in output.token_ids]
+
+    assert files.tokenizer.decode(asyncio.run(generate())) == "tide_times\n{}"
 
 
 class Qwen:

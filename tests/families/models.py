@@ -113,13 +113,23 @@ def stand_in(template, has_tokens=True):
     return Checkpoint(Path(), tokenizer, SPECIAL_TOKENS, template, {}, {})
 
 
-def unflagged(files):
-    """A model as it is served with no flag."""
-    return Model(files, Splitter(files), PromptEncoder(files))
+@cache
+def collected():
+    """Every template of llama.cpp's collection and of trl's, by its name in either."""
+    paths = assets.llama_cpp_templates()
+    of_llama_cpp = {name: path.read_text(encoding="utf-8") for name, path in paths.items()}
+    return of_llama_cpp | {name: assets.template(name) for name in assets.template_names()}
+
+
+def served(files, family=None):
+    return Model(files, Splitter(files, family), PromptEncoder(files))
 
 
 @cache
 def model(template):
+    """Templates of the tested families get a real vocabulary, and the others a stand-in."""
+    if template not in TEMPLATES:
+        return served(stand_in(collected()[template]))
     family = family_of(template)
     files = dataclasses.replace(checkpoint(family), chat_template=source(template))
     return Model(files, *_splitter_and_encoder(family))

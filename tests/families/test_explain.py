@@ -14,6 +14,7 @@ from tests.chat.support import TOOLS
 from tests.servers import THINKSPLIT
 from thinksplit.cli import explain
 from thinksplit.errors import SetupError
+from thinksplit.families.files import read_family
 
 CALL = "<|tool_call_start|>[look_up(word='ant')]<|tool_call_end|>"
 
@@ -52,6 +53,15 @@ def test_it_shows_the_family_its_markers_and_the_start_states(run):
     assert "thinking switch  enable_thinking\n" in shown
     assert 'thinking on  "<|im_start|>assistant\\n"  undecided\n' in shown
     assert 'thinking off  "<|im_start|>assistant\\n<think>\\n\\n</think>\\n"  answer\n' in shown
+
+
+def test_it_prints_a_learned_family_as_a_file(tmp_path):
+    template = assets.llama_cpp_templates()["openbmb-MiniCPM5-1B"]
+    command = [*THINKSPLIT, "explain", assets.family_folder("lfm2"), "--chat-template", template]
+    done = subprocess.run([*command, "--family-file"], capture_output=True, text=True, check=True)
+    assert "family learned from the chat template" in done.stderr
+    (path := tmp_path / "kept.yaml").write_text(done.stdout)
+    assert read_family(path).calls[0].cdata
 
 
 def test_each_token_is_shown_with_its_place(run):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.chat.support import call, in_order, result, say
-from tests.families.models import TEMPLATES, family_of, model
-from thinksplit import collect
+from tests.families.models import TEMPLATES, collected, model, stand_in
+from thinksplit import SetupError, Splitter, collect
 from thinksplit.chat import Thinking
 
 QUESTION = [say("user", "Save it, please.")]
@@ -46,14 +46,40 @@ TOOLS = [
     }
     for name in ("save", "save_copy")
 ]
-WITH_TOOLS = [name for name in TEMPLATES if name != "llama3_1_v2"]
+WRITE_NEITHER = (
+    *("google-gemma-2-2b-it", "microsoft-Phi-3.5-mini-instruct", "LFM2-8B-A1B"),
+    *("cohere", "cohere2", "gemma", "gemma3", "idefics2", "idefics3", "lfm2", "llama3"),
+    *("llava_next", "mistral", "mistral_v2", "mistral_v3", "phi3", "phi3_5", "phi4", "phi4_mini"),
+    *("phi4_mini_reasoning", "qwen2", "qwen2_5_vl", "qwen2_base", "smollm2", "smolvlm"),
+    "smolvlm_v2",
+)
+"""These show neither reasoning nor calls. All others count."""
+UNSERVED = "fireworks-ai-llama-3-firefunction-v2"
+"""It fails without variables that only its own client sets."""
+SERVED = [
+    name
+    for name in dict.fromkeys([*TEMPLATES, *collected()])
+    if name in TEMPLATES or name not in (*WRITE_NEITHER, UNSERVED)
+]
+WRITE_NO_CALLS = (
+    *("HuggingFaceTB-SmolLM3-3B", "LFM2.5-Instruct", "llama-cpp-rwkv-world", "llama3_1_v2"),
+    *("olmo3_think", "olmo3_think_v2", "olmo3_think_v3"),
+)
+WITH_TOOLS = [name for name in SERVED if name not in WRITE_NO_CALLS]
 WRITE_NO_REASONING = [
     *("gemma4_v2", "gemma4_v6", "llama3_1", "llama3_2", "deepseekv3", "deepseekv3_v2"),
     *("deepseekv3_v5", "deepseekv3_v6", "deepseek_r1_distill", "deepseek_r1_distill_v2"),
     *("qwen3_coder", "qwen3_coder_v2", "qwen3_coder_next"),
 ]
-# These put strings between quotes without escaping them, so `\n` there could mean two things.
-LOSE_BACKSLASHES = ("lfm2_2_5", "lfm2_2_5_v2", "lfm2_2_5_vl_v2")
+LOST_BY_THE_TEMPLATE = {
+    # These put strings between quotes without escaping them, so `\n` there could mean two things.
+    **dict.fromkeys(
+        ("lfm2_2_5", "lfm2_2_5_v2", "lfm2_2_5_vl_v2", "LFM2.5-8B-A1B"), ("backslashes",)
+    ),
+    "MiniMax-M3": ("scalars", "nesting"),  # It leaves out every null.
+    "CohereForAI-c4ai-command-r-plus-tool_use": ("emoji",),  # It indents after U+2028.
+}
+ONE_CALL_A_TURN = ("llama3", "meta-llama", "gptoss", "openai-gpt-oss", "GigaChat")
 # These have no place for text before a call but the reasoning.
 TEXT_JOINS_REASONING = ("gemma4", "gemma4_v3", "gemma4_v4", "gemma4_v7", "gemma4_v8", "gemma4_v9")
 
@@ -83,14 +109,14 @@ def written_reasoning(template, message, history=QUESTION):
     return message["reasoning_content"] if message["reasoning_content"] in prompt.text else ""
 
 
-@pytest.mark.parametrize("template", WITH_TOOLS)
+@pytest.mark.parametrize("template", [name for name in WITH_TOOLS if name in TEMPLATES])
 def test_reasoning_is_left_out_only_by_templates_that_have_no_use_for_it(template):
     """The other tests expect whatever reasoning was written, so this keeps them honest."""
     message = say("assistant", None, reasoning_content=REASONING, tool_calls=[call("1", {})])
     assert bool(written_reasoning(template, message)) != (template in WRITE_NO_REASONING)
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("template", SERVED)
 def test_reasoning_and_text(template):
     message = say("assistant", TEXT, reasoning_content=REASONING)
     answer = there_and_back(template, message, tools=None)
@@ -100,7 +126,7 @@ def test_reasoning_and_text(template):
 @pytest.mark.parametrize("template", WITH_TOOLS)
 def test_awkward_arguments(template):
     for case, arguments in VALUES.items():
-        if case == "backslashes" and template in LOSE_BACKSLASHES:
+        if case in LOST_BY_THE_TEMPLATE.get(template, ()):
             continue
         calls = [call("call_1", arguments, "save")]
         message = say("assistant", None, reasoning_content=REASONING, tool_calls=calls)
@@ -108,10 +134,30 @@ def test_awkward_arguments(template):
         assert parts(there_and_back(template, message)) == expected, case
 
 
-# Llama 3 and gpt-oss make one call a turn, and their templates have no place for text beside it.
 @pytest.mark.parametrize(
-    "template", [name for name in WITH_TOOLS if family_of(name) not in ("llama3", "gpt_oss")]
+    "template", [name for name in SERVED if "</think>" in collected().get(name, "")]
 )
+def test_reasoning_that_a_template_may_only_open_or_cut_off(template):
+    subject = model(template)
+    prompt_ids = subject.prompt_ids(QUESTION, thinking=Thinking(True))
+    output_ids = subject.encoder.encode_piece("<think>So.</think>Yes.")
+    assert parts(subject.splitter.split(prompt_ids, output_ids)) == ("So.", "Yes.", [])
+
+
+PARALLEL = [name for name in WITH_TOOLS if not name.startswith(ONE_CALL_A_TURN)]
+
+
+@pytest.mark.parametrize("template", [name for name in PARALLEL if name not in TEMPLATES])
+def test_parallel_calls(template):
+    expected = [("save", VALUES["whitespace"]), ("save_copy", {}), ("save", VALUES["plain"])]
+    calls = [call(f"call_{n}", arguments, name) for n, (name, arguments) in enumerate(expected)]
+    message = say("assistant", None, reasoning_content=REASONING, tool_calls=calls)
+    answer = there_and_back(template, message)
+    assert parts(answer) == (written_reasoning(template, message), "", expected)
+    assert not answer.repairs
+
+
+@pytest.mark.parametrize("template", [name for name in PARALLEL if name in TEMPLATES])
 def test_reasoning_text_and_parallel_calls(template):
     expected = [("save", VALUES["nesting"]), ("save_copy", {}), ("save", VALUES["plain"])]
     calls = [call(f"call_{n}", arguments, name) for n, (name, arguments) in enumerate(expected)]
@@ -152,3 +198,15 @@ def test_an_agent_loop(template):
 
     prompt = model(template).template.render([*history, say("user", "Thanks")], tools=TOOLS)
     assert in_order(prompt.text, "Be careful.", *must_show, "Thanks")
+
+
+@pytest.mark.parametrize("template", [name for name in SERVED if name in collected()])
+def test_the_family_is_the_same_if_no_marker_is_a_token(template):
+    with_tokens, without = (Splitter(stand_in(collected()[template], it)) for it in (True, False))
+    assert without.family == with_tokens.family
+
+
+def test_the_template_that_is_not_served_says_so():
+    with pytest.raises(SetupError, match="'functions' is undefined"):
+        model(UNSERVED)
+    assert "could not be tried" in Splitter(stand_in(collected()[UNSERVED])).why

@@ -1,7 +1,8 @@
 """What was written for the release 75c5df6 keeps working.
 
 `repository_1` is what that release's `init` wrote, with `MODEL_FOLDER` for the model's path.
-`flags.json` has each of its commands' flags. Neither is ever updated.
+`flags.json` has each of its commands' flags, and `family_files_1` some of its family files, which
+`tests/core/test_family_files.py` opens. None is ever updated.
 """
 
 import json

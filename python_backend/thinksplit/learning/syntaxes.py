@@ -14,6 +14,8 @@ from thinksplit.chat.samples import shared_length
 from thinksplit.learning.markup import Markup
 from thinksplit.learning.probes import FIRST, SECOND
 from thinksplit.split.syntax import (
+    CDATA_CLOSE,
+    CDATA_OPEN,
     AnySyntax,
     BareKeySyntax,
     Call,
@@ -34,7 +36,7 @@ _ID_AT_END = re.compile(r"[\w-]*[0-9]\Z")
 class SyntaxLearner:
     def __init__(self, text: str, markup: Markup, has_cdata: bool) -> None:
         """`text` is all that the model writes for `FIRST`, and perhaps for `SECOND` too."""
-        self._text = text
+        self._text = text.replace(CDATA_OPEN, "").replace(CDATA_CLOSE, "") if has_cdata else text
         self._markup = markup
         self._has_cdata = has_cdata
         self._calls = [call for call in (FIRST, SECOND) if call.name in text]

@@ -3,6 +3,8 @@
 Nothing but the schema tells an empty string from an empty array, or a number from its digits.
 """
 
+import re
+
 from thinksplit.split.calls.call_heads import NameReader
 from thinksplit.split.calls.call_sink import CallSink
 from thinksplit.split.calls.grammar import Grammar
@@ -10,7 +12,7 @@ from thinksplit.split.calls.json_text import quoted
 from thinksplit.split.calls.schema import Shape
 from thinksplit.split.calls.values import Value
 from thinksplit.split.lexicon import CODES, Lexicon
-from thinksplit.split.scanner import Reading, Scanner, lookahead, terminals
+from thinksplit.split.scanner import Reading, Scanner, any_of, lookahead, terminals
 from thinksplit.split.syntax import ElementSyntax
 
 _KEY = lookahead(rf"(?:[^<>/\n{CODES}][^<>\n{CODES}]*)?")
@@ -24,6 +26,8 @@ class ElementGrammar(Grammar):
     ) -> None:
         super().__init__(syntax, lexicon, outer_closers)
         self._tag = lexicon.encode_marker(syntax.tag_prefix) + "<"
+        starts = any_of([self._tag[:end] for end in range(1, len(self._tag))])
+        self._cut_tag = re.compile(rf"{starts}|{re.escape(self._tag)}/?[\w.-]*")
         self._item = syntax.item
         self._name_close = terminals(lexicon.encode_marker(syntax.name_close))
         self._next_tags = terminals(self._tag, *self._framing.bounds.strings)
@@ -47,6 +51,8 @@ class ElementGrammar(Grammar):
         )
         if is_whole and is_ended:
             calls.write("}")
+        elif scanner.ending == "length" and self._cut_tag.fullmatch(scanner.rest):
+            scanner.skip(scanner.rest)
         calls.end(is_whole and bool(is_ended))
         return True
 

@@ -70,13 +70,13 @@ class TagReader:
         is_framed = tags.is_framed or self._keys.usual.is_framed
         if not (yield from self._skip_value_open(key, is_framed)):
             return None
-        if tags.cdata_open and (yield from scanner.accept(terminals(tags.cdata_open))):
-            return (yield from self._read_cdata(tags))
         if tags.json_key_closes and key.close in tags.key_closes.strings:
             types = ANY_JSON if key.close in tags.json_key_closes else ()
         else:
             types = tuple(self._keys.shape.member(key.name).types - {"string"})
         value, has_closer = Value(self._calls, self._framing, types), False
+        if tags.cdata_open and (yield from scanner.accept(terminals(tags.cdata_open))):
+            return (yield from self._read_cdata(tags, value))
         # Where the key's tag is `<key>`, any closing tag may be the value's own.
         wanted = terminals(*tags.value_ends.strings) if key.is_repaired else tags.value_ends
         # A value may be markup, and then a closer can be that of one of its own elements.
@@ -118,10 +118,9 @@ class TagReader:
         value.close()
         return False
 
-    def _read_cdata(self, tags: Tags) -> Reading[bool | None]:
+    def _read_cdata(self, tags: Tags, value: Value) -> Reading[bool | None]:
         """Templates do not escape the section's closer, so it counts only before the value's."""
         scanner = self._scanner
-        value = Value(self._calls, self._framing, types=())
         while (yield from scanner.until(terminals(tags.cdata_close), value)):
             if (yield from scanner.accept(terminals(tags.cdata_open))):
                 continue  # This is how XML writes a closer inside a section: it starts another.
