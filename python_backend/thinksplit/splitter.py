@@ -39,6 +39,8 @@ class Splitter:
             _log.log(logging.INFO if choice.is_known else logging.WARNING, "%s", choice.why)
         self.family = choice.family
         self.why = choice.why
+        self.is_known = choice.is_known
+        """If not, some output may be split wrongly, and `why` says which."""
         self._warned_of: set[str] = set()
         self._compiled = CompiledFamily(self.family, self._vocabulary, checkpoint.eos_ids)
         self.end_ids = self._compiled.end_ids

@@ -86,7 +86,7 @@ def _family(start: Start) -> Finding:
         return _NO_MODEL
     check_settings(start.model, logs_family=False)
     checkpoint, splitter = start.model.open_model()
-    if splitter.family.name == "plain" and not start.model.family:
+    if not splitter.is_known:
         return Finding("warn", splitter.why, "give --family, if the model reasons or calls tools")
     if not checkpoint.chat_template:
         return Finding("warn", "it has no chat template", "give --chat-template FILE for chat")
