@@ -1,6 +1,7 @@
 """Sample conversations, rendered through a template to see what survives of them."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,13 +13,21 @@ from thinksplit.chat.schema_sight import SchemaSight, shows_whole_schemas
 from thinksplit.split.syntax import Call
 
 TOOL_VARIABLES = ("tools", "xml_tools", "custom_tools")
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thoughts", "tool_plan")
+_REASONING_FIELDS = (
+    "reasoning_content",
+    "thinking",
+    "reasoning",
+    "thought",
+    "thoughts",
+    "tool_plan",
+)
 
 # No template holds these words, so one that shows in the output came from the sample.
 _ORDER, _QUESTION, _THOUGHT, _ANSWER, _RESULT = "Zorder", "Zquery", "Zidea", "Zreply", "Zresult"
 _NAME, _OTHER_NAME, _VALUE = "tool_name", "other_tool_name", "argument_value"
 _ARGUMENTS = {"argument_name": _VALUE}
 EXAMPLE_CALLS = (Call(_NAME, _ARGUMENTS, "abcdefgh0"), Call(_OTHER_NAME, _ARGUMENTS, "abcdefgh1"))
+_DIGITS = re.compile("[0-9]+")
 _SYSTEM = {"role": "system", "content": _ORDER}
 _USER = {"role": "user", "content": _QUESTION}
 _ASSISTANT = {"role": "assistant", "content": _ANSWER}
@@ -36,7 +45,7 @@ class CallShape:
     takes_mapping: bool
     takes_string: bool
     no_text: str | None
-    """The content of a message that has only calls: empty, or null."""
+    """The content of a message that has only calls: the least that the template takes."""
     text_place: TextPlace
     """Where the text that led up to calls must go: `beside` them, in a message `apart`, or after
     the `reasoning`. Llama's template drops text beside calls, and Gemma 4's ends the turn on it."""
@@ -59,7 +68,9 @@ class Samples:
             self._offered[self.tools_variable] = [{"type": "function", "function": tool}]
         # The first shape in which a call survives is the one that the other samples use.
         shapes = [
-            (text, form) for form in (_ARGUMENTS, json.dumps(_ARGUMENTS)) for text in ("", None)
+            (text, form)
+            for form in (_ARGUMENTS, json.dumps(_ARGUMENTS))
+            for text in ("", None, " ")
         ]
         self._no_text, self._arguments = shapes[0]
         for text, arguments in shapes:
@@ -158,7 +169,9 @@ class Samples:
     def writes_every_round(self, example: str) -> bool:
         """DeepSeek-R1's template opens the section of calls only the first time."""
         one_round = [self.calling(_NAME, _OTHER_NAME), _TOOL]
-        return self._probe([_USER, *one_round, *one_round]).count(example) == 2
+        written = self._probe([_USER, *one_round, *one_round])
+        # Command's template numbers the calls through all rounds.
+        return _DIGITS.sub("", written).count(_DIGITS.sub("", example)) == 2
 
     def _text_place(self, thought: Message) -> TextPlace:
         beside = self._round(self.calling() | thought | _ASSISTANT).partition(_RESULT)[0]

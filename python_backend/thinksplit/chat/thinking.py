@@ -47,6 +47,9 @@ class ThinkingSwitches:
             if variable not in self._on and self._differ({variable: on}, {variable: off}):
                 self._on[variable], self._off[variable] = on, off
 
+        self.has_switch = bool(self._on)
+        """Whether a variable turns thinking on and off."""
+
         self._levels = self._with_default(self._named_levels() or self._flagged_levels())
         if no_effort := self._levels.pop("none", None):
             if not self._differ(self._on, self._on | no_effort):  # Off is its default.

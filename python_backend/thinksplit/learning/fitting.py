@@ -12,6 +12,7 @@ from thinksplit.families import BUILT_IN, choose_family
 from thinksplit.families.detection import FamilyChoice, unknown_family
 from thinksplit.learning.calls import CallLearner
 from thinksplit.learning.markup import Markup
+from thinksplit.learning.mentions import Mentions
 from thinksplit.learning.probes import Probes
 from thinksplit.learning.round_trip import RoundTrip, own_turns, reasoning_turn, template_turns
 from thinksplit.learning.turns import TurnLearner
@@ -62,17 +63,35 @@ class _TemplateFitter:
         self._markup = Markup([*in_use, *round_trip.end_tokens])
         self._learner = TurnLearner(probes, self._markup, round_trip.end_tokens)
         self._turns = template_turns(probes, self._markup, self._learner.prompt)
-        if not any(turn.reasoning for turn in self._turns) and (
-            block := self._learner.opened_reasoning()
-        ):
-            self._turns.append(reasoning_turn(self._learner.prompt, block))
+        self._mentions = mentions = Mentions(probes, vocabulary.added)
+        is_written = any(turn.reasoning for turn in self._turns)
+        if mentions.reasoning and mentions.is_opened and not is_written:
+            self._turns.append(reasoning_turn(self._learner.prompt, mentions.reasoning))
 
     def fit(self, detected: FamilyChoice) -> FamilyChoice:
+        choice = self._choose(detected)
+        if choice.is_known and (sign := self._sign_of_more(choice.family)):
+            return _doubted(choice, f"Reasoning may be returned as content, since {sign}")
+        return choice
+
+    def _sign_of_more(self, family: Family) -> str:
+        """What suggests that the model writes something that its template does not show."""
+        if self._probes.has_thinking_switch and not family.reasons:
+            return "the template has a switch for thinking, and no markers for it"
+        last = self._markup.last_marker(self._learner.prompt)
+        is_header = any(self._learner.prompt.rstrip().endswith(it.strip()) for it in family.headers)
+        is_explained = is_header or any(text in last for _, text in family.markers())
+        if self._markup.is_tag(last) and not is_explained:
+            return f"the prompt ends in {last!r}, which is none of the family's markers"
+        return ""
+
+    def _choose(self, detected: FamilyChoice) -> FamilyChoice:
         if not detected.is_known:
             return self._learn("no built-in family fits") or detected
         if not self._turns:
-            why = f"{detected.why}. That could not be tried, since the template writes no answer"
-            return FamilyChoice(detected.family, why, is_known=False)
+            return _doubted(
+                detected, "That could not be tried, since the template writes no answer"
+            )
         detected = self._with_mentioned_reasoning(detected)
         failure = self._round_trip.first_failure(detected.family, self._turns)
         if failure is None:
@@ -85,14 +104,13 @@ class _TemplateFitter:
         # Nothing reads all, so a family that reads a plain call is the best that there is.
         plain_call = [turn for turn in self._turns if turn.calls][:1]
         if plain_call and not self._round_trip.first_failure(detected.family, plain_call):
-            why = f"{detected.why}. It {misreading}. {_ADVICE}"
-            return FamilyChoice(detected.family, why, is_known=False)
+            return _doubted(detected, f"It {misreading}")
         return learned or unknown_family(doubt)
 
     def _with_mentioned_reasoning(self, detected: FamilyChoice) -> FamilyChoice:
         """Many models are taught to reason in the format of one that does not."""
         family = detected.family
-        if family.reasons or family.messages or not (block := self._learner.mentioned_reasoning()):
+        if family.reasons or family.messages or not (block := self._mentions.reasoning):
             return detected
         why = f"{detected.why}; with reasoning in {block.open}, learned from the chat template"
         return FamilyChoice(replace(family, reasoning=block), why)
@@ -100,26 +118,38 @@ class _TemplateFitter:
     def _learn(self, cause: str) -> FamilyChoice | None:
         """None if the template shows nothing that could be split, or nothing was understood."""
         try:
-            family = self._learner.learn()
+            family = self._learner.learn(self._mentions)
             guesses = list(self._call_learner().guesses(family))
         except ValueError:  # A marker that is needed came out empty, or in a shape that none has.
             return None
         first_failure = self._round_trip.first_failure
         writes_calls = any(turn.calls for turn in self._turns)
-        for guess in guesses if writes_calls else ():
-            if not first_failure(guess := self._with_think_tokens(guess), self._turns):
+        guesses = list(map(self._with_think_tokens, guesses)) if writes_calls else []
+        for guess in guesses:
+            if not first_failure(guess, self._turns):
                 return _learned(guess, cause)
 
-        without_calls = [turn for turn in self._turns if not turn.calls]
         has_markers = family.reasons or (family.answer and family.answer.close)
-        if not (has_markers and family.headers) or first_failure(family, without_calls):
-            return None
-        if writes_calls:
-            failure = first_failure(guesses[0], self._turns) if guesses else None
-            lack = f"the best guess misreads {failure.what}" if failure else "their syntax is new"
-            return _learned(family, cause, lack)
-        may_call = self._probes.lists_tools or not family.reasons
-        return _learned(family, cause, "the template shows none" if may_call else "")
+        without_calls = [turn for turn in self._turns if not turn.calls]
+        if has_markers and family.headers and not first_failure(family, without_calls):
+            choice, lack = _learned(family, cause), self._lack_of_calls(family, guesses)
+            return (
+                _doubted(choice, f"Calls are returned as content, since {lack}") if lack else choice
+            )
+
+        without_reasoning = [turn for turn in self._turns if not turn.reasoning]
+        for guess in guesses:
+            if not first_failure(guess, without_reasoning):
+                return _doubted(_learned(guess, cause), "It misreads the template's reasoning")
+        return None
+
+    def _lack_of_calls(self, family: Family, guesses: list[Family]) -> str:
+        """Why a family has no calls. Empty for a reasoning model that cannot be offered tools."""
+        if guesses and (failure := self._round_trip.first_failure(guesses[0], self._turns)):
+            return f"the best guess misreads {failure.what}"
+        if any(turn.calls for turn in self._turns):
+            return "no grammar fits their syntax"
+        return "the template shows none" if self._probes.lists_tools or not family.reasons else ""
 
     def _call_learner(self) -> CallLearner:
         return CallLearner(self._probes, self._markup, self._round_trip.end_tokens)
@@ -131,11 +161,13 @@ class _TemplateFitter:
         return replace(family, reasoning=Block(open=THINK_TAGS[0], close=THINK_TAGS[1]))
 
 
-def _learned(family: Family, cause: str, lack_of_calls: str = "") -> FamilyChoice:
+def _learned(family: Family, cause: str) -> FamilyChoice:
     why = f"family learned from the chat template, because {cause}: {_describe(family)}"
-    if lack_of_calls:
-        why += f". Calls are returned as content, since {lack_of_calls}. {_ADVICE}"
-    return FamilyChoice(family, why, is_known=not lack_of_calls)
+    return FamilyChoice(family, why)
+
+
+def _doubted(choice: FamilyChoice, doubt: str) -> FamilyChoice:
+    return FamilyChoice(choice.family, f"{choice.why}. {doubt}. {_ADVICE}", is_known=False)
 
 
 def _describe(family: Family) -> str:

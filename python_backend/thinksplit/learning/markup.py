@@ -11,7 +11,7 @@ from itertools import accumulate, takewhile
 
 from thinksplit.encoding import any_of
 
-_BRACKETED = r"<[^<>\n]*>|\[/?[A-Z|][^\[\]\n]*\]"
+_BRACKETED = r"<[^<>\n]*>|\[/?[A-Z|][^\[\]\n]*\]|\[[a-z]+[0-9]+\]"
 _OPENING_WORDS = {"start", "begin", "open", "prefix"}
 _CLOSING_WORDS = {"/", "end", "close", "suffix"}
 

@@ -51,6 +51,7 @@ class Probes:
         switches = ThinkingSwitches(template)
         self._on = THINKING | switches.variables(Thinking(enabled=True), {})
         self._off = switches.variables(Thinking(enabled=False), {})
+        self.has_thinking_switch = switches.has_switch
         self._offered: dict[str, Any] = {}
         if variable := self._samples.tools_variable:
             # A richer schema could trip the template, and changes nothing in how it writes calls.

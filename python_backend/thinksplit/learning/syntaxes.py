@@ -160,15 +160,20 @@ class SyntaxLearner:
             if markers["open"] and not markers["one_per_block"]:
                 return markers
             return {"open": lead, "close": trail}
+        fields: Fields = {"in_lines": middle is not None}
         if lead.rstrip().endswith("[") and trail.lstrip().startswith("]"):
-            return {"open": lead.rstrip()[:-1], "close": trail.lstrip()[1:], listed_field: True}
-        return {"open": lead, "close": trail, "in_lines": middle is not None}
+            fields, lead, trail = {listed_field: True}, lead.rstrip()[:-1], trail.lstrip()[1:]
+        # A model may leave out a closing fence, and the tag after it must still end the calls.
+        fence = self._markup.first_marker(trail)
+        if "```" in fence and fence != trail:
+            fields["call_close"], trail = fence, trail.removeprefix(fence)
+        return fields | {"open": lead, "close": trail}
 
     def _markers(self, lead: str, middle: str | None, trail: str) -> Fields:
         """What stands between two calls closes one and opens the next. The rest is the block's."""
         markup = self._markup
         call_open, call_close = lead, trail
-        if middle is not None:
+        if middle is not None and "".join(middle.split()) != "".join((trail + lead).split()):
             call_open = markup.shared_end(lead, middle).lstrip()
             call_close = markup.shared_start(trail, middle.removesuffix(call_open))
         start, end = lead.removesuffix(call_open), trail.removeprefix(call_close)

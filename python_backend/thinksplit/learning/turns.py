@@ -1,19 +1,14 @@
 """Learning a turn's framing: its header and its end, and the markers of reasoning and answer."""
 
-import re
 from collections.abc import Collection
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from thinksplit.learning.markup import Markup, after_start, closes
+from thinksplit.learning.mentions import Mentions
 from thinksplit.learning.probes import ANSWER, FIRST, THOUGHT, Probes
 from thinksplit.split.family import Answer, Block, Family, Messages
-
-_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
-_REASONING_TAG = re.compile(
-    r"[<\[◁][^<>\[\]◁▷\s]*(?:think|thought|reason)[^<>\[\]◁▷\s]*[>\]▷]", re.I
-)
 
 
 class TurnLearner:
@@ -33,17 +28,17 @@ class TurnLearner:
         if THOUGHT not in thoughtful:  # Some templates keep only the reasoning that led to calls.
             thoughtful = probes.turn(THOUGHT, calls=[FIRST])
         lead, has_thought, rest = thoughtful.partition(THOUGHT)
-        self._thought_lead = lead if has_thought else ""
-        self._after_thought, has_answer, _ = rest.partition(ANSWER)
+        self._thought_lead = self._without_reminder(lead) if has_thought else ""
+        self._after_thought, has_answer, self._thoughtful_ending = rest.partition(ANSWER)
         self._precedes_answer = bool(has_answer)
 
         prompts = (self.prompt, self._without_reminder(probes.prompt(thinking=False)))
         leads = filter(None, (*prompts, self._answer_lead, self._thought_lead))
         self._shared_lead = markup.shared_start(*leads) if self._answer_lead else self.prompt
 
-    def learn(self) -> Family:
+    def learn(self, mentions: Mentions) -> Family:
         """A family without calls."""
-        reasoning = self._written_reasoning() or self.mentioned_reasoning()
+        reasoning = self._written_reasoning() or mentions.reasoning
         lead = self._shared_lead
         if reasoning and reasoning.open.strip() in lead:
             lead = lead[: lead.rindex(reasoning.open.strip())]
@@ -52,30 +47,11 @@ class TurnLearner:
             return self._with_boundaries(family, messages.end)
 
         lead, answer = self._answer(lead, reasoning)
+        answer = answer or self._answer_after_reasoning() or mentions.answer
         header = self._header(lead)
         headers = (header,) if header else ()
         family = Family(name="learned", headers=headers, reasoning=reasoning, answer=answer)
         return self._with_boundaries(family, answer.close if answer else "")
-
-    def opened_reasoning(self) -> Block | None:
-        """The block that the prompt leaves open, if its opener says that it is reasoning."""
-        block = self.mentioned_reasoning()
-        return block if block and self.prompt.rstrip().endswith(block.open) else None
-
-    def mentioned_reasoning(self) -> Block | None:
-        """A template that writes no reasoning still opens it, asks for it or cuts it off."""
-        source = _COMMENT.sub("", self._probes.template.source)
-        tags = _REASONING_TAG.findall(self._markup.last_marker(self.prompt) + self.prompt + source)
-        for tag in tags:
-            pairs = [(tag, each) for each in tags] + [(each, tag) for each in tags]
-            if "/" in tag:
-                pairs.append((tag.replace("/", ""), tag))
-            elif self.prompt.rstrip().endswith(tag):
-                pairs.append((tag, f"{tag[0]}/{tag[1:]}"))
-            for opener, closer in pairs:
-                if closes(closer, opener):
-                    return Block(open=opener, close=closer)
-        return None
 
     def _written_reasoning(self) -> Block | None:
         markup, lead = self._markup, self._thought_lead
@@ -98,7 +74,15 @@ class TurnLearner:
             lead, opener = lead[: lead.rindex(last)], last  # The prompt opens the answer.
         if not opener:
             return lead, None
-        return lead, Answer(open=opener, close=closer.rstrip() if closes(closer, opener) else "")
+        return lead, _answer_between(opener, closer)
+
+    def _answer_after_reasoning(self) -> Answer | None:
+        """Some templates mark an answer only where reasoning has come before it."""
+        first_marker = self._markup.first_marker
+        opener = self._after_thought.removeprefix(first_marker(self._after_thought))
+        if not (opener and self._precedes_answer):
+            return None
+        return _answer_between(opener, first_marker(self._thoughtful_ending))
 
     def _messages(self, lead: str) -> Messages | None:
         """In a series of messages, the header comes again between reasoning and answer."""
@@ -162,9 +146,14 @@ class TurnLearner:
         return tuple(self._markup.tags(text)[-1:])
 
     def _without_reminder(self, prompt: str) -> str:
-        """Command R+ adds a system message between the question and the prompt for an answer."""
+        """Command R+ adds a system message after the last question, and LongCat a switch."""
         lead = self._answer_lead.strip()
-        return prompt[prompt.rindex(lead) :] if lead and prompt.find(lead) > len(lead) else prompt
+        return prompt[prompt.rindex(lead) :] if lead and prompt.lstrip().find(lead) > 0 else prompt
+
+
+def _answer_between(opener: str, follower: str) -> Answer:
+    """What follows an answer closes it only if it is the opener's partner."""
+    return Answer(open=opener, close=follower.rstrip() if closes(follower, opener) else "")
 
 
 def without_blocks(text: str, *blocks: Block | None) -> str:

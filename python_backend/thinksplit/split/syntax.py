@@ -143,9 +143,10 @@ class ListSyntax(Syntax, frozen=True, kw_only=True):
     @property
     def _block(self) -> tuple[str, str, str]:
         own = self.normalized
-        if self._is_listed and not own.call_open:
-            return own.open + "[", ", ", "]" + own.call_close + own.close
-        return own.open, "\n", own.close
+        if own.call_open:
+            return own.open, "\n", own.close
+        end = own.call_close + own.close
+        return (own.open + "[", ", ", "]" + end) if self._is_listed else (own.open, "\n", end)
 
     @property
     def _shares_block(self) -> bool:
@@ -155,8 +156,7 @@ class ListSyntax(Syntax, frozen=True, kw_only=True):
 
     def _enclosed(self, before: str, between: str, after: str) -> tuple[str, str, str]:
         own = self.normalized
-        is_in_list = self._is_listed and not own.call_open
-        return own.call_open + before, between, after + ("" if is_in_list else own.call_close)
+        return own.call_open + before, between, after + (own.call_close if own.call_open else "")
 
 
 class JsonSyntax(ListSyntax, frozen=True, kw_only=True, tag="json"):
