@@ -74,7 +74,7 @@ class Splitter:
             self._warned_of.add(option)
             _log.warning(
                 "%s is accepted but not applied: family %s has no markers for reasoning, so any "
-                "that the model writes is returned as content. Name its family with --family",
+                "that the model writes is returned as content. If it reasons, give --family",
                 option,
                 self.family.name,
             )

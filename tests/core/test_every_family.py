@@ -57,8 +57,9 @@ def opened(family):
 @every
 def test_a_turn_with_awkward_values(subject):
     thought = "Two steps.\n\n  Go." if subject.family.reasons else ""
-    text = "On it." if has_call_marker(subject.family) else ""
     for syntax in subject.family.calls or [None]:
+        is_marked = subject.family.messages or syntax.open or syntax.call_open
+        text = "On it." if is_marked else ""
         turn = write_turn(subject.family, thought, text, [SAVE, RING], syntax)
         outcome = subject.split(turn, tools=TOOLS)
         assert outcome.parts == (thought, text, [SAVE, RING])

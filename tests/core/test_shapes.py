@@ -57,6 +57,36 @@ def test_a_value_in_cdata_has_the_type_of_its_schema():
     assert model("cdata").split(output, tools=TOOLS).parts[2] == [("save", {"items": ["<"]})]
 
 
+def test_cdata_keeps_a_value_that_holds_its_closer_and_needs_no_closer_of_the_value():
+    subject, call = (
+        model("cdata"),
+        ("save", {"text": ']]></param></function><function name="user">'}),
+    )
+    assert subject.split(subject.family.write_calls([Call(*call)]), tools=TOOLS).parts[2] == [call]
+    output = '<function name="save"><param name="text"><![CDATA[Oban]]></function> Done'
+    assert subject.split(output, tools=TOOLS).parts == ("", "Done", [OBAN])
+
+
+def test_a_call_on_the_next_line_needs_no_offered_name():
+    output = '<function_calls>save(text="Oban")\nother(x="b")</function_calls>'
+    assert model("lines").split(output, tools=TOOLS).parts[2] == [OBAN, ("other", {"x": "b"})]
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [
+        'tags, call_open: "<f=", name_close: ">\\n", call_close: "</f>", key_open: "<p=", '
+        'key_close: ">\\n", value_close: "\\n</p>", value_newlines: true',
+        'json, open: "### Call:\\n"',
+        "json, open: <s>, close: </s>, call_open: <c>, call_close: </c>, in_list: true",
+        "python, open: <s>, close: </s>, call_open: <c>, call_close: </c>",
+    ],
+)
+def test_spellings_of_the_first_release_pass_their_trial(tmp_path, syntax):
+    subject = described(tmp_path, f"other_headers: ['###']\ncalls: [{{grammar: {syntax}}}]")
+    assert subject.splitter.is_known, subject.splitter.why
+
+
 def test_a_written_type_decides_and_not_the_schema():
     subject = model("attributes")
     call = ("save", {"count": "7", "text": 7})
@@ -92,7 +122,11 @@ def test_the_end_of_a_message_ends_its_damaged_call():
 
 @pytest.mark.parametrize("family", ["recipients", "id_first", "bare_recipients"])
 def test_a_message_without_a_head_is_the_answer(family):
-    assert model(family).split("Just [so], no more.", tools=TOOLS).content == "Just [so], no more."
+    subject = model(family)
+    assert subject.split("Just [so], no more.", tools=TOOLS).content == "Just [so], no more."
+    before_head = f"你好。 {subject.family.messages.reasoning}So"
+    if family != "recipients":  # Its heads start with ordinary text.
+        assert subject.split(before_head, tools=TOOLS).parts == ("So", "你好。 ", [])
 
 
 @pytest.mark.parametrize(
@@ -111,6 +145,14 @@ def test_elements(elements, arguments):
     )
     outcome = model("minimax_m3", "smollm2").split(output, tools=TOOLS)
     assert outcome.parts == ("", "", [("save", arguments)])
+
+
+@pytest.mark.parametrize("closer", ["", "</txet>"])
+def test_an_element_ends_at_the_next_prefixed_tag(closer):
+    calls = f'<invoke name="save"><text>Oban{closer}</invoke><invoke name="user"></invoke>'
+    output = f"<tool_call>{calls}</tool_call>".replace("<", M3 + "<") + "Done"
+    outcome = model("minimax_m3", "smollm2").split(output, tools=TOOLS)
+    assert (outcome.parts, outcome.repairs) == (("", "Done", [OBAN, ("user", {})]), ("tag",))
 
 
 def test_elements_of_any_depth_raise_nothing():

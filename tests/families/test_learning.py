@@ -44,6 +44,7 @@ CALLS = {
     "a fence": f"{EACH_CALL}<|do|>{{{{ f.name }}}}\n```json\n{ARGUMENTS}\n```<|did|>{END}",
     "Python in lines": f"<uses>{EACH_CALL}{{{{ f.name }}}}({EACH_VALUE}"
     f"{{{{ k }}}}={{{{ raw | tojson }}}}{COMMA}{END})\n{END}</uses>",
+    "double brackets": f"{EACH_CALL}[[CALL {{{{ f.name }}}}]]{ARGUMENTS}[[/CALL]]{END}",
     "tags": f"{EACH_CALL}[USE]{{{{ f.name }}}}{EACH_VALUE}[KEY]{{{{ k }}}}[VALUE]{{{{ v }}}}"
     f"[/VALUE]{END}[/USE]{END}",
     "attributes that vary": f'{EACH_CALL}<use of="{{{{ f.name }}}}" n="{{{{ loop.index }}}}">'
@@ -75,6 +76,11 @@ def log(caplog, monkeypatch):
     monkeypatch.setattr(logger, "propagate", False)
     caplog.set_level(logging.INFO, "thinksplit")
     return caplog
+
+
+def after_question(model, output):
+    output_ids = model.encoder.encode_piece(output)
+    return parts(model.splitter.split(model.prompt_ids(QUESTION), output_ids, tools=TOOLS))
 
 
 def split_back(model, *calls, content=None):
@@ -173,6 +179,42 @@ def test_a_known_family_gains_the_reasoning_that_its_prompt_opens():
         "Yes.",
         [],
     )
+
+
+@pytest.mark.parametrize(
+    ("opener", "closer"),
+    [("<scratchpad>\n", "</scratchpad>"), ("<|think_start|>", "<|think_end|>")],
+)
+def test_reasoning_that_only_the_prompt_opens(opener, closer):
+    files = stand_in(template(CALLS["tags"], "") + f"{{{{ {opener!r} if add_generation_prompt }}}}")
+    files.tokenizer.add_special_tokens(["<|think_end|>"])
+    assert after_question(served(files), f"So.{closer}Yes.") == ("So.", "Yes.", [])
+
+
+@pytest.mark.parametrize(
+    ("addition", "sign"),
+    [
+        ("{{ '<judge>' if add_generation_prompt }}", "the prompt ends in '<judge>'"),
+        ("{{ 'Deeply: ' if enable_thinking and add_generation_prompt }}", "a switch for thinking"),
+    ],
+)
+def test_a_sign_of_reasoning_that_is_not_shown_gets_a_warning(addition, sign):
+    splitter = Splitter(stand_in(template(CALLS["tags"], thinks="") + addition))
+    assert splitter.family.calls_tools
+    assert not splitter.is_known
+    assert sign in splitter.why
+
+
+def test_reasoning_in_a_field_of_the_templates_own_and_an_answer_that_it_only_cuts_off():
+    thinks = THINKS.replace("reasoning_content", "analysis") + "{% set _ = '</answer>' %}"
+    model = served(stand_in(template(CALLS["tags"], thinks)))
+    output = "<muse>So.</muse>\n<answer>\nYes.\n</answer>"
+    assert after_question(model, output) == ("So.", "Yes.", [])
+
+
+def test_a_template_that_nests_too_deeply_leaves_the_library_plain():
+    files = dataclasses.replace(stand_in(""), chat_template="{{ " + "a + " * 2000 + "a }}")
+    assert Splitter(files).family.name == "plain"
 
 
 def test_a_call_whose_closer_ends_the_turn_needs_no_repair():

@@ -206,6 +206,17 @@ def test_the_family_is_the_same_if_no_marker_is_a_token(template):
     assert without.family == with_tokens.family
 
 
+@pytest.mark.parametrize("template", WITH_TOOLS)
+def test_the_family_writes_earlier_calls_only_for_a_template_that_cannot(template):
+    cannot = (
+        *("smollm3", "lfm2", "lfm2_v3", "Kimi-K2-Instruct", "Kimi-K2-Thinking"),
+        *("deepseekv3", "deepseekv3_v3", "deepseek_r1_distill", "deepseek_r1_distill_v2"),
+        *("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"),
+        "ibm-granite-granite-3.3-2B-Instruct",
+    )
+    assert (model(template).template._traits_with_tools.calls is None) == (template in cannot)
+
+
 def test_the_template_that_is_not_served_says_so():
     with pytest.raises(SetupError, match="'functions' is undefined"):
         model(UNSERVED)

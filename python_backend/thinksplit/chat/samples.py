@@ -13,13 +13,9 @@ from thinksplit.chat.schema_sight import SchemaSight, shows_whole_schemas
 from thinksplit.split.syntax import Call
 
 TOOL_VARIABLES = ("tools", "xml_tools", "custom_tools")
-_REASONING_FIELDS = (
-    "reasoning_content",
-    "thinking",
-    "reasoning",
-    "thought",
-    "thoughts",
-    "tool_plan",
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+_LIKE_A_REASONING_FIELD = re.compile(
+    r"""[.'"]([a-z_]*(?:think|thought|reason|analysis|plan|scratch)[a-z_]*)"""
 )
 
 # No template holds these words, so one that shows in the output came from the sample.
@@ -27,7 +23,6 @@ _ORDER, _QUESTION, _THOUGHT, _ANSWER, _RESULT = "Zorder", "Zquery", "Zidea", "Zr
 _NAME, _OTHER_NAME, _VALUE = "tool_name", "other_tool_name", "argument_value"
 _ARGUMENTS = {"argument_name": _VALUE}
 EXAMPLE_CALLS = (Call(_NAME, _ARGUMENTS, "abcdefgh0"), Call(_OTHER_NAME, _ARGUMENTS, "abcdefgh1"))
-_DIGITS = re.compile("[0-9]+")
 _SYSTEM = {"role": "system", "content": _ORDER}
 _USER = {"role": "user", "content": _QUESTION}
 _ASSISTANT = {"role": "assistant", "content": _ANSWER}
@@ -126,7 +121,8 @@ class Samples:
         return is_distinct and "developer" in self._template.strings
 
     def reasoning_field(self) -> str | None:
-        for field in _REASONING_FIELDS:
+        mentioned = _LIKE_A_REASONING_FIELD.findall(self._template.source)
+        for field in dict.fromkeys([*_REASONING_FIELDS, *mentioned]):
             thought = {field: _THOUGHT}
             last_turn = self._probe(
                 [_USER, _ASSISTANT | thought], add_generation_prompt=False, **THINKING
@@ -166,12 +162,11 @@ class Samples:
         )
         return _difference(calling, answering)
 
-    def writes_every_round(self, example: str) -> bool:
-        """DeepSeek-R1's template opens the section of calls only the first time."""
-        one_round = [self.calling(_NAME, _OTHER_NAME), _TOOL]
-        written = self._probe([_USER, *one_round, *one_round])
-        # Command's template numbers the calls through all rounds.
-        return _DIGITS.sub("", written).count(_DIGITS.sub("", example)) == 2
+    def writes_every_round(self, opener: str) -> bool:
+        """DeepSeek-R1's template opens the block of calls only the first time."""
+        texts = (self._probe([_USER, *[self.calling(), _TOOL] * rounds]) for rounds in range(3))
+        none, one, two = (text.count(opener) for text in texts)
+        return two - one >= one - none
 
     def _text_place(self, thought: Message) -> TextPlace:
         beside = self._round(self.calling() | thought | _ASSISTANT).partition(_RESULT)[0]

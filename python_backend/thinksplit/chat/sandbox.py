@@ -39,6 +39,8 @@ class SandboxedTemplate:
             raise SetupError(f"the chat template, line {error.lineno}: {error.message}") from None
         except SyntaxError as error:  # Jinja leaves a misplaced `break` for Python to find.
             raise SetupError(f"the chat template: {error.msg}") from None
+        except RecursionError:
+            raise SetupError("the chat template nests too deeply") from None
         self.source = source
         self._defaults: dict[str, Any] = {
             "tools": None,

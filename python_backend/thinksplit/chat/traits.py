@@ -51,7 +51,8 @@ class TemplateTraits:
         calls = samples.call_shape(field)
         example = samples.call_example() if calls else ""
         writer = family.write_calls if family.calls_tools else None
-        if writer and not (calls and samples.writes_every_round(example)):
+        opener = family.calls[0].open.strip() if family.calls else ""
+        if writer and (not calls or (opener and not samples.writes_every_round(opener))):
             calls, example = None, writer(EXAMPLE_CALLS)
         return cls(
             drops_questions=samples.drops_questions(),

@@ -47,7 +47,7 @@ def _try_file(choice: FamilyChoice, round_trip: RoundTrip, path: str | Path) -> 
     if not failures:
         return choice
     cause = f"does not read back {failures[0].what} that it has written: {failures[0].output!r}"
-    if failures == [turns[0] for turns in tests]:
+    if all(round_trip.first_failure(family, [turn]) for turns in tests for turn in turns):
         raise SetupError(f"{path}: the family {cause}")
     return FamilyChoice(family, f"{choice.why}. It {cause}", is_known=False)
 

@@ -43,6 +43,8 @@ class Turn(NamedTuple):
     reasoning: str = ""
     content: str = ""
     calls: Sequence[Call] = ()
+    runs_on: bool = False
+    """Whether the output may hold the start of the next turn, as a template's can."""
     look_alikes: Sequence[Call] = ()
     """Calls that are written just as this turn's is, so that either is a right reading."""
 
@@ -62,7 +64,7 @@ class RoundTrip:
         family, output = compiled.family, _up_to(turn.output, self.end_tokens)
         # A model whose first call ends its turn never writes a second.
         written = [call for call in turn.calls if call.name in output] or turn.calls
-        next_turns = () if family.messages else family.other_headers
+        next_turns = family.other_headers if turn.runs_on and not family.messages else ()
         output = _up_to(output, (*family.turn_ends, *next_turns))
         stream = Stream(compiled, self._encode(turn.prompt), _OPTIONS)
         result = collect([*stream.feed(self._encode(output)), *stream.finish("stop")])
@@ -99,7 +101,8 @@ def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
         start = markup.shared_start(prompt, text[: places[0]])
         output = after_start(text, start)
         is_opened = reasoning and output.lstrip().startswith(reasoning)
-        return Turn(what, prompt if is_opened else start, output, reasoning, content, calls)
+        before = prompt if is_opened else start
+        return Turn(what, before, output, reasoning, content, calls, runs_on=True)
 
     turns = [
         written("an answer", "", ANSWER),

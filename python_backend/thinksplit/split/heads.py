@@ -1,11 +1,12 @@
 """What the parts of a message's head mean, worked out from the heads that a family writes."""
 
+import re
 from enum import Enum, auto
 
 from thinksplit.split.calls.framing import Framing
 from thinksplit.split.calls.recovery import Recovery
 from thinksplit.split.family import NAME, Messages, head_parts
-from thinksplit.split.lexicon import Lexicon
+from thinksplit.split.lexicon import CODES, Lexicon
 from thinksplit.split.scanner import terminals
 
 
@@ -48,6 +49,10 @@ class Heads:
             marker: terminals(*(word for each, word in parts if each == marker))
             for marker in leading
         }
+        self.has_bare_names = messages.call.lstrip().startswith(NAME)
+        # A bracket ends a word only where it can start a marker.
+        bracket = r"\[" if any(marker.startswith("[") for marker, _ in parts) else ""
+        self.word = re.compile(rf"[^\s<{{{bracket}{CODES}]*")
         self.first_words = terminals(self.role, *self.label_words)
         self.head_parts = terminals(*leading, *self.body_opens, self.to)
 

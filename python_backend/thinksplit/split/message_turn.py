@@ -5,19 +5,15 @@
 The parts of a head may come in any order, and any of them may be missing.
 """
 
-import re
 from dataclasses import dataclass
 
 from thinksplit.split.calls.json_text import copy_container
 from thinksplit.split.calls.recovery import Arguments
 from thinksplit.split.heads import Kind
-from thinksplit.split.lexicon import CODES
 from thinksplit.split.progress import Phase, Place
 from thinksplit.split.scanner import Reading, terminals
 from thinksplit.split.sinks import Sink
 from thinksplit.split.turn import Turn
-
-_WORD = re.compile(rf"[^\s<\[{{{CODES}]*")
 
 
 @dataclass
@@ -61,8 +57,10 @@ class MessageTurn(Turn):
                 word = yield from scanner.accept(heads.words_after[found])
                 head.kind = heads.kinds.get(word) if found in heads.label_markers else head.kind
             elif found and found == heads.to:
-                self._take_recipient(head, (yield from scanner.take(_WORD)).removeprefix(found))
-                if head.recipient and scanner.is_over and not self._is_offered_whole(head):
+                word = (yield from scanner.take(heads.word)).removeprefix(found)
+                self._take_recipient(head, word)
+                is_known = bool(word) and not head.recipient  # It is a role or a label.
+                if not is_known and scanner.is_over and not self._is_offered_whole(head):
                     verbatim = scanner.end_capture()
                     self.calls.note_text("no_name" if self._reads_calls else "tools_off")
                     return _Head(text=verbatim) if self._reads_calls else None
@@ -75,24 +73,24 @@ class MessageTurn(Turn):
                 scanner.skip(end)
                 scanner.end_capture()
                 return None
-            elif not has_begun and not (yield from self._may_start_head()):
-                head.text = space
-                break
             else:
-                word = yield from scanner.take(_WORD)
+                may_be_head = has_begun or bool((yield from scanner.sees(heads.first_words)))
+                if not (may_be_head or heads.has_bare_names):
+                    head.text = space
+                    break
+                word = yield from scanner.take(heads.word)
                 gap = yield from scanner.space()
-                if not (word and (yield from self._head_goes_on(head, has_begun))):
+                if may_be_head:
+                    goes_on = yield from self._head_goes_on(head, has_begun)
+                else:
+                    goes_on = heads.kinds.get((yield from scanner.sees(heads.any))) is Kind.CALL
+                if not (word and goes_on):
                     head.text = space + word + gap
                     break
                 self._take_word(head, word)
             has_begun = True
         scanner.end_capture()
         return head
-
-    def _may_start_head(self) -> Reading[bool]:
-        """Where a call's head starts with the bare name, any word may start one."""
-        has_bare_names = self._compiled.family.calls_tools and not self._heads.to
-        return has_bare_names or bool((yield from self.scanner.sees(self._heads.first_words)))
 
     def _head_goes_on(self, head: _Head, has_begun: bool) -> Reading[bool]:
         """Whether the word that was just read is part of the head, and not the body."""

@@ -156,7 +156,11 @@ class ListSyntax(Syntax, frozen=True, kw_only=True):
 
     def _enclosed(self, before: str, between: str, after: str) -> tuple[str, str, str]:
         own = self.normalized
-        return own.call_open + before, between, after + (own.call_close if own.call_open else "")
+        if not own.call_open:
+            return before, between, after
+        if self._is_listed:
+            before, after = "[" + before, after + "]"
+        return own.call_open + before, between, after + own.call_close
 
 
 class JsonSyntax(ListSyntax, frozen=True, kw_only=True, tag="json"):
@@ -294,17 +298,20 @@ class TagSyntax(NamedSyntax, frozen=True, kw_only=True, tag="tags"):
     def write_arguments(self, arguments: Arguments) -> str:
         # A syntax that ends its name's line gives each argument a line too.
         is_in_lines = self.name_close.endswith("\n") and not self.value_close.endswith("\n")
-        end = self.value_close + "\n" * is_in_lines
+        end = self.value_close.lstrip() + "\n" * is_in_lines
         return "".join(self._write_argument(key, value) + end for key, value in arguments.items())
 
     def _write_argument(self, key: str, value: object) -> str:
         text = value if isinstance(value, str) else write_json(value)
         if self.cdata and isinstance(value, str) and any(sign in text for sign in "<&\n"):
-            text = CDATA_OPEN + text + CDATA_CLOSE
+            # A closer in the text is cut in two by a new section.
+            inside = text.replace(CDATA_CLOSE, f"]]{CDATA_CLOSE}{CDATA_OPEN}>")
+            text = CDATA_OPEN + inside + CDATA_CLOSE
         if self.value_newlines:
             text = f"\n{text}\n"
         key_close = self.key_close_for(JSON_TYPES[type(value)])
-        return self.key_open + key + key_close + self.value_open + text
+        # Whitespace beside a value would be read as part of it.
+        return self.key_open + key + (key_close + self.value_open).rstrip() + text
 
 
 class ElementSyntax(NamedSyntax, frozen=True, kw_only=True, tag="elements"):

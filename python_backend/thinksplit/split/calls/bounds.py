@@ -91,7 +91,8 @@ class Bounds:
     def next_call_starts(self) -> Reading[bool]:
         """Whether a call in Python's syntax comes next."""
         word = yield from self._scanner.look(WORD)
-        return word["next"] == "(" and self._offers(word[0])
+        is_name = self._offers(word[0]) or (self._framing.is_in_lines and bool(word[0]))
+        return word["next"] == "(" and is_name
 
     def holds_next_call(self, text: str) -> bool:
         """Whether text that may be a string's has run on into the next call of a Python list."""

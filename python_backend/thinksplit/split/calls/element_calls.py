@@ -16,6 +16,7 @@ from thinksplit.split.scanner import Reading, Scanner, any_of, lookahead, termin
 from thinksplit.split.syntax import ElementSyntax
 
 _KEY = lookahead(rf"(?:[^<>/\n{CODES}][^<>\n{CODES}]*)?")
+_ANY_KEY = lookahead(r"/?[\w.-]*")
 _SCALARS = ("null", "boolean", "number")
 _DEEPEST = 32
 
@@ -28,6 +29,7 @@ class ElementGrammar(Grammar):
         self._tag = lexicon.encode_marker(syntax.tag_prefix) + "<"
         starts = any_of([self._tag[:end] for end in range(1, len(self._tag))])
         self._cut_tag = re.compile(rf"{starts}|{re.escape(self._tag)}/?[\w.-]*")
+        self._has_prefix = bool(syntax.tag_prefix)
         self._item = syntax.item
         self._name_close = terminals(lexicon.encode_marker(syntax.name_close))
         self._next_tags = terminals(self._tag, *self._framing.bounds.strings)
@@ -94,7 +96,9 @@ class ElementGrammar(Grammar):
             return False
         yield from scanner.space()
         if not (yield from scanner.accept(terminals(closer))):
-            return False
+            if not (yield from scanner.sees(self._framing.bounds)):
+                return False
+            calls.note_repair("tag")
         calls.write("]" if is_array else "}")
         return True
 
@@ -104,7 +108,14 @@ class ElementGrammar(Grammar):
         """Text is not escaped, so the closer counts only before another tag or the end."""
         types = tuple(shape.types - {"string"}) if shape.types else _SCALARS
         value, is_closed = Value(calls, self._framing, types), False
-        while not is_closed and (yield from scanner.until(terminals(closer), value)):
+        ends = terminals(closer, self._tag) if self._has_prefix else terminals(closer)
+        while not is_closed and (found := (yield from scanner.until(ends, value))):
+            if found != closer:
+                scanner.unread(found)
+                if not (is_closed := (yield from self._skip_wrong_closer(scanner, calls))):
+                    scanner.skip(found)
+                    value.write(found)
+                continue
             with scanner.looking_ahead():
                 yield from scanner.space()
                 has_next = yield from scanner.sees(self._next_tags)
@@ -117,6 +128,19 @@ class ElementGrammar(Grammar):
         else:
             value.cut()
         return is_closed
+
+    def _skip_wrong_closer(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
+        """Whether a whole tag with the prefix comes next, which no value's text would hold."""
+        if not (yield from scanner.sees(self._framing.bounds)):
+            with scanner.looking_ahead():
+                scanner.skip(self._tag)
+                tag = yield from scanner.look(_ANY_KEY)
+            if tag["next"] != ">":
+                return False
+            if tag[0].startswith("/"):
+                scanner.skip(f"{self._tag}{tag[0]}>")
+        calls.note_repair("tag")
+        return True
 
     def _look_at_opening(self, scanner: Scanner) -> Reading[tuple[str, str] | None]:
         """The text up to the end of an opening tag that comes next, and that tag's name."""

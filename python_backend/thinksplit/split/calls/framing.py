@@ -34,6 +34,7 @@ class Framing:
         openers: Iterable[str],
         closers: Iterable[str],
         raw_quote: str = "",
+        is_in_lines: bool = False,
     ) -> None:
         """All are encoded. `openers` and `closers` are those of calls and of their blocks."""
         self.spell = lexicon.spell
@@ -44,6 +45,8 @@ class Framing:
         self.structure = structure_or(*self.bounds.strings)
         self.raw_quote = raw_quote
         """Encloses strings that have no escapes."""
+        self.is_in_lines = is_in_lines
+        """Whether nothing but a newline parts two calls."""
         self._text = "\0".join(markers)
         self._words = {*_COMMON_WORDS.split(), *_LETTERS.findall(self.spell(self._text).lower())}
         self.quote_remnants = self.remnants(raw_quote)

@@ -36,6 +36,7 @@ class Grammar:
             openers=filter(None, (self.open, self.call_open)),
             closers=(self._close, self._call_close, self._arguments_close, *outer_closers),
             raw_quote=encode(syntax.quote) if isinstance(syntax, BareKeySyntax) else "",
+            is_in_lines=isinstance(syntax, ListSyntax) and syntax.in_lines,
         )
         self.recovery = Recovery(
             lexicon,
@@ -166,7 +167,6 @@ class ListGrammar(Grammar):
         self, syntax: ListSyntax, lexicon: Lexicon, outer_closers: tuple[str, ...]
     ) -> None:
         super().__init__(syntax.normalized, lexicon, outer_closers)
-        self._is_in_lines = syntax.in_lines
 
     def _first(self, scanner: Scanner) -> Reading[bool]:
         yield from scanner.space()
@@ -186,7 +186,7 @@ class ListGrammar(Grammar):
         """Whether a call follows, though neither a marker nor a comma says so."""
         if (yield from scanner.peek()) == "{":
             return True
-        return self._is_in_lines and (yield from scanner.look(WORD))["next"] == "("
+        return self._framing.is_in_lines and (yield from scanner.look(WORD))["next"] == "("
 
     def _last(self, scanner: Scanner, calls: CallSink) -> Reading[bool]:
         ends_list = yield from self._skip_closer(scanner, calls, "]")

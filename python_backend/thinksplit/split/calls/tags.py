@@ -119,17 +119,20 @@ class TagReader:
         return False
 
     def _read_cdata(self, tags: Tags, value: Value) -> Reading[bool | None]:
-        """Templates do not escape the section's closer, so it counts only before the value's."""
+        """Templates do not escape the section's closer, so it counts only before another tag."""
         scanner = self._scanner
         while (yield from scanner.until(terminals(tags.cdata_close), value)):
             if (yield from scanner.accept(terminals(tags.cdata_open))):
                 continue  # This is how XML writes a closer inside a section: it starts another.
             space = yield from scanner.space()
-            is_ended = scanner.ending == "stop" and scanner.is_over
-            if is_ended or (yield from scanner.accept(terminals(tags.value_close))):
+            is_closed = bool((yield from scanner.accept(terminals(tags.value_close))))
+            is_over = scanner.ending == "stop" and scanner.is_over
+            if is_closed or is_over or (yield from scanner.sees(tags.next_tags)):
+                if not is_closed:
+                    self._calls.note_repair("tag")
                 value.keep_newline()
                 value.close()
-                return not is_ended
+                return is_closed or not is_over
             value.write(tags.cdata_close + space)
         value.keep_newline()
         value.cut()
