@@ -113,6 +113,11 @@ def test_a_tool_may_have_the_name_of_a_recipient():
     assert subject.split(" to=user<|message|>Hi", tools=TOOLS).parts == ("", "Hi", [])
 
 
+def test_a_message_to_a_tool_may_hold_only_its_arguments():
+    output = ' to=save<|message|>{"text": "Oban"}'
+    assert model("recipients").split(output, tools=TOOLS).parts == ("", "", [OBAN])
+
+
 def test_the_end_of_a_message_ends_its_damaged_call():
     call = 'save<|content_invoke_tool_json|>{"name":"save","args":{"text":"Oban"}'
     output = f"{call}<|end_message|><|message_model|><|content_text|>Done"

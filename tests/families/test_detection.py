@@ -64,16 +64,6 @@ def test_a_replaced_template_changes_the_family():
     assert Splitter(files).family.name == "qwen3_5"
 
 
-@pytest.fixture
-def log(caplog, monkeypatch):
-    """A command that an earlier test ran in this process may have redirected the logger."""
-    logger = logging.getLogger("thinksplit")
-    monkeypatch.setattr(logger, "handlers", [caplog.handler])
-    monkeypatch.setattr(logger, "propagate", False)
-    caplog.set_level(logging.INFO, "thinksplit")
-    return caplog
-
-
 @pytest.mark.parametrize(("family", "level"), [("qwen3", logging.INFO), (None, logging.WARNING)])
 def test_the_library_logs_why(log, family, level):
     splitter = Splitter.from_pretrained(assets.vocabulary("smollm2"), family)

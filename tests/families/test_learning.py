@@ -69,15 +69,6 @@ def template(calls, thinks=THINKS, header="<|bot|>", end="<|over|>"):
     )
 
 
-@pytest.fixture
-def log(caplog, monkeypatch):
-    logger = logging.getLogger("thinksplit")
-    monkeypatch.setattr(logger, "handlers", [caplog.handler])
-    monkeypatch.setattr(logger, "propagate", False)
-    caplog.set_level(logging.INFO, "thinksplit")
-    return caplog
-
-
 def after_question(model, output):
     output_ids = model.encoder.encode_piece(output)
     return parts(model.splitter.split(model.prompt_ids(QUESTION), output_ids, tools=TOOLS))

@@ -147,12 +147,14 @@ class MessageTurn(Turn):
         if is_call and self._reads_calls:
             self.reading, text = Place.CALL, ""
             self.scanner.unread(head.text)
-            if has_syntax:
+            if has_syntax and (not head.recipient or (yield from self._starts_calls())):
                 text = yield from self._read_calls()
             else:
                 yield from self._read_arguments(head)
         elif is_call:
             self.calls.note_text("tools_off")
+            if head.text and not self._heads.namespace:  # A label may have run into the text.
+                text = self.scanner.generated(head.recipient + head.text)
         self.reading = Place.CONTENT
         self._content.start_message()
         self._content.write(text)
@@ -163,6 +165,13 @@ class MessageTurn(Turn):
         if self.calls.names.isdisjoint(self._heads.label_words):
             return False
         return bool((yield from self.scanner.sees(terminals(*self._compiled.calls.openers))))
+
+    def _starts_calls(self) -> Reading[bool]:
+        """If not, the model has written only the arguments for the name in the head."""
+        with self.scanner.looking_ahead():
+            yield from self.scanner.space()
+            found = yield from self.scanner.sees(terminals(*self._compiled.calls.starts))
+        return bool(found)
 
     def _read_reasoning(self, text: str) -> Reading[None]:
         self._make_way_for_reasoning()

@@ -66,6 +66,8 @@ class ElementGrammar(Grammar):
         comma = ""
         while opening := (yield from self._look_at_opening(scanner)):
             text, key = opening
+            if is_array and key != self._item:
+                return False
             scanner.skip(text)
             calls.write(comma if is_array else f"{comma}{quoted(key)}: ")
             comma = ", "
