@@ -125,9 +125,8 @@ def test_a_series_of_messages_is_learned():
 def test_learning_works_on_a_real_vocabulary_without_the_markers():
     files = dataclasses.replace(checkpoint("qwen3"), chat_template=template(CALLS["CDATA"]))
     model = served(files)
-    output_ids = model.encoder.encode_piece('<muse>So.</muse><use of="save"></use>')
-    answer = model.splitter.split(model.prompt_ids(QUESTION), output_ids, tools=TOOLS)
-    assert parts(answer) == ("So.", "", [("save", {})])
+    output = '<muse>So.</muse><use of="save"></use>'
+    assert after_question(model, output) == ("So.", "", [("save", {})])
 
 
 def test_reasoning_alone_is_kept_if_calls_do_not_come_back(log):

@@ -134,13 +134,10 @@ def test_the_log_is_read_on_after_a_line_that_raises_and_its_end_is_a_failure(mo
 
 
 @pytest.fixture
-def logged(monkeypatch, caplog):
-    """The messages so far. A command that ran earlier has taken the log for the terminal."""
-    log = logging.getLogger("thinksplit")
-    monkeypatch.setattr(log, "handlers", [caplog.handler])
-    monkeypatch.setattr(log, "propagate", False)
-    caplog.set_level(logging.WARNING, "thinksplit")
-    return lambda: caplog.messages
+def logged(log):
+    """The warnings so far."""
+    log.set_level(logging.WARNING, "thinksplit")
+    return lambda: log.messages
 
 
 class StandInTriton:

@@ -51,7 +51,7 @@ class CallLearner:
         last = self._markup.last_marker(text)
         rest = text.rstrip().removesuffix(last)
         is_closer = last in rest or any(closes(last, unit) for unit in self._markup.units(rest))
-        ends_answers = self._markup.tags(self._probes.turn(content=ANSWER).partition(ANSWER)[2])
+        ends_answers = self._markup.tags(self._probes.after_answer)
         if ends_answers and self._markup.is_tag(last) and not is_closer:
             return replace(family, turn_ends=(*family.turn_ends, last)), rest
         return family, text
@@ -60,14 +60,16 @@ class CallLearner:
         first = next((each for each in text.split(messages.start) if FIRST.name in each), "")
         first = first.rstrip().removesuffix(messages.end)
         body_open = head_parts(messages.answer)[-1][0]
-        for head_end in [body_open] if body_open in first else self._markup.tags(first)[:1]:
-            head, _, body = first.partition(head_end)
-            call = head.replace(FIRST.name, NAME) + head_end
-            messages = replace(messages, call=call, preamble=self._preamble(messages))
-            if FIRST.name in head and FIRST.name not in body:
-                yield replace(family, messages=messages)
-            for syntax in SyntaxLearner(body, self._markup, self._has_cdata).guesses():
-                yield replace(family, messages=messages, calls=(syntax,))
+        head_end = body_open if body_open in first else "".join(self._markup.tags(first)[:1])
+        if not head_end:
+            return
+        head, _, body = first.partition(head_end)
+        call = head.replace(FIRST.name, NAME) + head_end
+        messages = replace(messages, call=call, preamble=self._preamble(messages))
+        if FIRST.name in head and FIRST.name not in body:
+            yield replace(family, messages=messages)
+        for syntax in SyntaxLearner(body, self._markup, self._has_cdata).guesses():
+            yield replace(family, messages=messages, calls=(syntax,))
 
     def _preamble(self, messages: Messages) -> str:
         before, has_text, _ = self._probes.turn(THOUGHT, ANSWER, [FIRST]).partition(ANSWER)

@@ -42,12 +42,12 @@ def _try_file(choice: FamilyChoice, round_trip: RoundTrip, path: str | Path) -> 
     """A file that loses every call is refused. One that loses only some gets a warning."""
     family = choice.family
     syntaxes = (family.calls or (None,)) if family.calls_tools else ()
-    tests = [own_turns(family, syntax) for syntax in syntaxes]
-    failures = [turn for turns in tests if (turn := round_trip.first_failure(family, turns))]
+    turns = [turn for syntax in syntaxes for turn in own_turns(family, syntax)]
+    failures = list(round_trip.failures(family, turns))
     if not failures:
         return choice
     cause = f"does not read back {failures[0].what} that it has written: {failures[0].output!r}"
-    if all(round_trip.first_failure(family, [turn]) for turns in tests for turn in turns):
+    if failures == turns:
         raise SetupError(f"{path}: the family {cause}")
     return FamilyChoice(family, f"{choice.why}. It {cause}", is_known=False)
 

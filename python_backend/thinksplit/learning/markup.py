@@ -60,7 +60,7 @@ class Markup:
         rows = [[unit for unit in self.units(text) if not unit.isspace()] for text in texts]
         shared = "".join(_shared(rows))
         # A text that ends in a word parts it from the tag that follows it in the others.
-        shortest = min(map(_without_space, texts), key=len)
+        shortest = min(map(without_space, texts), key=len)
         if all(shortest in accumulate(self._pieces(text)) for text in texts):
             shared = shortest
         return first.removesuffix(after_start(first, shared))
@@ -69,7 +69,7 @@ class Markup:
         return "".join(reversed(_shared(self.units(text)[::-1] for text in texts)))
 
     def _pieces(self, text: str) -> Iterable[str]:
-        return map(_without_space, self._piece.findall(text))
+        return map(without_space, self._piece.findall(text))
 
     def _is_plain(self, unit: str) -> bool:
         return not self.tags(unit)
@@ -77,7 +77,7 @@ class Markup:
 
 def after_start(text: str, start: str) -> str:
     """The text less a start that it has, however either is spaced."""
-    found = re.match("".join(rf"\s*{re.escape(sign)}" for sign in _without_space(start)), text)
+    found = re.match("".join(rf"\s*{re.escape(sign)}" for sign in without_space(start)), text)
     return text[found.end() :] if found else text
 
 
@@ -88,7 +88,7 @@ def closes(closer: str, opener: str) -> bool:
     return bool(name) and name != closing and name == opening - _OPENING_WORDS
 
 
-def _without_space(text: str) -> str:
+def without_space(text: str) -> str:
     return "".join(text.split())
 
 

@@ -60,6 +60,8 @@ class Probes:
         # Kimi's templates write only a call's id, which its model makes of the name.
         written = self.turn(calls=[FIRST])
         self._names_are_ids = FIRST.id in written and FIRST.name not in written
+        self.after_answer = self.turn(content=ANSWER).partition(ANSWER)[2]
+        """What follows an answer that ends the conversation."""
 
     @property
     def lists_tools(self) -> bool:

@@ -57,8 +57,11 @@ class RoundTrip:
         self.end_tokens = [text for text, id in vocabulary.added.items() if id in self._eos_ids]
 
     def first_failure(self, family: Family, turns: Iterable[Turn]) -> Turn | None:
+        return next(self.failures(family, turns), None)
+
+    def failures(self, family: Family, turns: Iterable[Turn]) -> Iterator[Turn]:
         compiled = CompiledFamily(family, self._vocabulary, self._eos_ids)
-        return next((turn for turn in turns if not self._reads_back(compiled, turn)), None)
+        return (turn for turn in turns if not self._reads_back(compiled, turn))
 
     def _reads_back(self, compiled: CompiledFamily, turn: Turn) -> bool:
         family, output = compiled.family, _up_to(turn.output, self.end_tokens)
@@ -89,7 +92,7 @@ def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
     """As much of the test as the template can write. `prompt` is the one for an answer."""
     # Nemotron Nano 2 takes a last answer for a prefill, so only an earlier one has the usual start.
     lead, has_answer, _ = probes.earlier_answer().partition(ANSWER)
-    answer = lead + has_answer + probes.turn(content=ANSWER).partition(ANSWER)[2]
+    answer = lead + has_answer + probes.after_answer
 
     def written(what: str, reasoning: str = "", content: str = "", *calls: Call) -> Turn | None:
         text = probes.turn(reasoning, content, calls) if reasoning or calls else answer

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from thinksplit.chat.samples import shared_length
-from thinksplit.learning.markup import Markup
+from thinksplit.learning.markup import Markup, without_space
 from thinksplit.learning.probes import FIRST, SECOND
 from thinksplit.split.syntax import (
     CDATA_CLOSE,
@@ -52,7 +52,7 @@ class SyntaxLearner:
         spans = [self._object_with(call.name, self._last_value(call)) for call in self._calls]
         members = json.loads(self._text[slice(*spans[0])])
         if FIRST.name in members:
-            return JsonSyntax(name_is_key=True, **self._list_markers(spans, "in_list"))
+            return JsonSyntax(name_is_key=True, **self._list_markers(spans))
         keys, values = list(members), list(members.values())
         holds_arguments = [self._last_value(FIRST) in str(value) for value in values]
         ids = (key for key in keys if "id" in re.split("[_-]", key.lower()))
@@ -60,13 +60,13 @@ class SyntaxLearner:
             name_key=keys[values.index(FIRST.name)],
             arguments_key=keys[holds_arguments.index(True)],
             id_key=next(ids, ""),
-            **self._list_markers(spans, "in_list"),
+            **self._list_markers(spans),
         )
 
     def _python(self) -> PythonSyntax:
         spans = [self._span(call, "(", ")") for call in self._calls]
-        markers = self._list_markers(spans, "is_listed")
-        markers["in_lines"] = not markers.pop("is_listed", False)
+        markers = self._list_markers(spans)
+        markers["in_lines"] = not markers.pop("in_list", False)
         return PythonSyntax(**markers)
 
     def _bare_keys(self) -> BareKeySyntax:
@@ -153,7 +153,7 @@ class SyntaxLearner:
             fields["index_open"], after_name = alike, after_name[len(alike) + 1 :]
         return fields | {"name_close": after_name} | self._markers(lead, middle, trail)
 
-    def _list_markers(self, spans: list[Span], listed_field: str) -> Fields:
+    def _list_markers(self, spans: list[Span]) -> Fields:
         lead, middle, trail = self._gaps(spans)
         if middle is not None and middle.strip() not in ("", ",", ";"):
             markers = self._markers(lead, middle, trail)
@@ -162,7 +162,7 @@ class SyntaxLearner:
             return {"open": lead, "close": trail}
         fields: Fields = {"in_lines": middle is not None}
         if lead.rstrip().endswith("[") and trail.lstrip().startswith("]"):
-            fields, lead, trail = {listed_field: True}, lead.rstrip()[:-1], trail.lstrip()[1:]
+            fields, lead, trail = {"in_list": True}, lead.rstrip()[:-1], trail.lstrip()[1:]
         # A model may leave out a closing fence, and the tag after it must still end the calls.
         fence = self._markup.first_marker(trail)
         if "```" in fence and fence != trail:
@@ -173,7 +173,7 @@ class SyntaxLearner:
         """What stands between two calls closes one and opens the next. The rest is the block's."""
         markup = self._markup
         call_open, call_close = lead, trail
-        if middle is not None and "".join(middle.split()) != "".join((trail + lead).split()):
+        if middle is not None and without_space(middle) != without_space(trail + lead):
             call_open = markup.shared_end(lead, middle).lstrip()
             call_close = markup.shared_start(trail, middle.removesuffix(call_open))
         start, end = lead.removesuffix(call_open), trail.removeprefix(call_close)

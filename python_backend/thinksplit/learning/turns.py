@@ -19,7 +19,7 @@ class TurnLearner:
         self._markup = markup
         self._end_tokens = end_tokens
         self._answer_lead, _, self._up_to_question = probes.earlier_answer().partition(ANSWER)
-        after_answer = probes.turn(content=ANSWER).partition(ANSWER)[2]
+        after_answer = probes.after_answer
         self._ending = after_answer if markup.tags(after_answer) else self._up_to_question
         """What follows an answer. Some templates leave the last turn open."""
         self.prompt = self._without_reminder(probes.prompt())

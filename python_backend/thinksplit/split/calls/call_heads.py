@@ -29,7 +29,7 @@ class NameReader:
 
     def read(self, scanner: Scanner) -> Reading[NameAndId]:
         name, id = (yield from self._take_word(scanner)), ""
-        if self._id_close.strings and (yield from _accept_after_space(scanner, self._id_close)):
+        if (yield from _accept_after_space(scanner, self._id_close)):
             # A mere number is the call's position, which would not be unique as an id.
             name, id = (yield from self._take_word(scanner)), "" if name.isdecimal() else name
         if name and (yield from _accept_after_space(scanner, self._id_open)):

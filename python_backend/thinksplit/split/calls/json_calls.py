@@ -122,11 +122,7 @@ class JsonGrammar(ListGrammar):
             is_whole = yield from self.recovery.read_arguments(
                 scanner, calls, shape, arguments or Arguments.NONE, is_enveloped=True
             )
-        if is_closed := (yield from _closes(scanner)):
-            yield from scanner.take(GAP)
-            scanner.skip("}")
-        elif is_whole and has_arguments and scanner.ending != "length":
-            calls.note_repair("bracket")
+        is_closed = yield from _skip_last_brace(scanner, calls, is_due=is_whole and has_arguments)
         if not has_arguments and others:
             text = "{" + ", ".join(others)
             if is_closed and is_whole:
@@ -255,17 +251,23 @@ class NameAsKeyGrammar(JsonGrammar):
             return False
         shape = self.recovery.start_call(scanner, calls, name)
         is_whole = yield from self._read_arguments(scanner, calls, shape)
-        if (yield from _closes(scanner)):
-            yield from scanner.take(GAP)
-            scanner.skip("}")
-        elif is_whole and scanner.ending != "length":
-            calls.note_repair("bracket")
+        yield from _skip_last_brace(scanner, calls, is_due=is_whole)
         calls.end(is_whole)
         return True
 
 
 def _is_like_arguments(key: str, shape: Shape) -> bool:
     return (key == "input" or key.startswith(("arg", "param"))) and key not in shape.keys
+
+
+def _skip_last_brace(scanner: Scanner, calls: CallSink, is_due: bool) -> Reading[bool]:
+    """Whether the call's own closing brace came. If it is due and missing, that is a repair."""
+    if is_closed := (yield from _closes(scanner)):
+        yield from scanner.take(GAP)
+        scanner.skip("}")
+    elif is_due and scanner.ending != "length":
+        calls.note_repair("bracket")
+    return is_closed
 
 
 def _closes(scanner: Scanner) -> Reading[bool]:
