@@ -20,6 +20,7 @@ LAYERS = [
     {"__init__"},
     {"protocol"},
     {"engines"},
+    {"call_grammar"},
     {"generation", "system"},
     {"steps", "frontend"},
     {"launch"},

@@ -42,8 +42,8 @@ class Splitter:
         self.is_known = choice.is_known
         """If not, some output may be split wrongly, and `why` says which."""
         self._warned_of: set[str] = set()
-        self._compiled = CompiledFamily(self.family, self._vocabulary, checkpoint.eos_ids)
-        self.end_ids = self._compiled.end_ids
+        self.compiled = CompiledFamily(self.family, self._vocabulary, checkpoint.eos_ids)
+        self.end_ids = self.compiled.end_ids
         """The tokens that end a turn, the tokenizer's own first."""
 
     @classmethod
@@ -66,7 +66,7 @@ class Splitter:
         """Start a stream, as `stream` does, from options that are already parsed."""
         if options.reasoning_format == "hidden":
             self.warn_if_unsplit('reasoning_format "hidden"')
-        return Stream(self._compiled, prompt_ids, options)
+        return Stream(self.compiled, prompt_ids, options)
 
     def warn_if_unsplit(self, option: str) -> None:
         """Says once for each option that it does nothing, since no reasoning is told apart."""
@@ -81,7 +81,7 @@ class Splitter:
 
     def prompt_tail(self, prompt_ids: Ids) -> list[int]:
         """A short end of the prompt that starts a stream exactly as the whole prompt does."""
-        return self._compiled.tails.shorten(prompt_ids)
+        return self.compiled.tails.shorten(prompt_ids)
 
     def token_bytes(self, id: SupportsIndex) -> bytes:
         """Empty for an id outside the vocabulary."""

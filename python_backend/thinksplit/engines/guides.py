@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from thinksplit.engines.schemas import NO_LIMIT, fit_bounds, looping_reference
+from thinksplit.engines.schemas import NO_LIMIT, drop_idle_keywords, fit_bounds, looping_reference
 from thinksplit.errors import RequestError
 from thinksplit.protocol.sampling import Guide
 
@@ -45,9 +45,11 @@ def written_schema(guide: Guide) -> str:
 
 
 def schema_of(guide: Guide) -> str:
-    """A checked guide as a compiler gets it: a schema with its bounds fitted, or the source."""
-    if guide.kind == "json_schema" and fit_bounds(schema := json.loads(guide.source)):
-        return json.dumps(schema)
+    """A checked guide as a compiler gets it: a schema that is fitted to it, or the source."""
+    if guide.kind == "json_schema":
+        schema = json.loads(guide.source)
+        if fit_bounds(schema) | drop_idle_keywords(schema):
+            return json.dumps(schema)
     return written_schema(guide)
 
 

@@ -4,14 +4,25 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 Schema = dict[str, Any]
+_Steps = tuple[str | int, ...]
 
 # The members of these keywords have names that the schema's author chose.
 _DEFINITIONS = ("$defs", "definitions")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
 _LITERALS = ("const", "enum", "default", "examples")
+
+_IDLE_VALUES: dict[str, tuple[object, ...]] = {
+    "propertyNames": (True, {}, {"type": "string"}),
+    "uniqueItems": (False,),
+    "unevaluatedItems": (True, {}),
+    "unevaluatedProperties": (True, {}),
+    "dependencies": ({},),
+    "dependentRequired": ({},),
+    "dependentSchemas": ({},),
+}
 
 NO_LIMIT = 2**31 - 1
 """Generators write this count, or a larger one, for "any". No answer is that long."""
@@ -29,24 +40,51 @@ _FINEST_BOUND = 1e-50
 
 def subschemas(schema: Schema) -> Iterator[Schema]:
     """The schema and all those inside it, but no literal value that merely looks like one."""
-    pending = [schema]
+    return (part for _, part in located_subschemas(schema))
+
+
+def located_subschemas(schema: Schema) -> Iterator[tuple[str, Schema]]:
+    """Each with its path."""
+    pending = [("#", schema)]
     while pending:
-        yield (part := pending.pop())
-        pending += _children(part, _LITERALS)
+        path, part = pending.pop()
+        yield path, part
+        pending += ((pointer(path, *steps), it) for steps, it in _children(part, _LITERALS))
 
 
-def _children(part: Schema, left_out: tuple[str, ...]) -> Iterator[Schema]:
-    pending: list[Any] = []
+def pointer(path: str, *steps: str | int) -> str:
+    """A JSON pointer as `$ref` spells it, which is also safe in a header and in a log."""
+    escaped = (str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+    return "/".join([path, *(quote(step, safe="$", errors="replace") for step in escaped)])
+
+
+def _children(part: Schema, left_out: tuple[str, ...]) -> Iterator[tuple[_Steps, Schema]]:
+    pending: list[tuple[_Steps, Any]] = []
     for keyword, value in part.items():
-        if keyword not in left_out:
-            is_named = keyword in _NAMED_SCHEMAS and isinstance(value, dict)
-            pending += value.values() if is_named else [value]
+        if keyword in _NAMED_SCHEMAS and keyword not in left_out and isinstance(value, dict):
+            pending += (((keyword, name), each) for name, each in value.items())
+        elif keyword not in left_out:
+            pending.append(((keyword,), value))
     while pending:
-        value = pending.pop()
+        steps, value = pending.pop()
         if isinstance(value, list):
-            pending += value
+            pending += (((*steps, index), each) for index, each in enumerate(value))
         elif isinstance(value, dict):
-            yield value
+            yield steps, value
+
+
+def drop_idle_keywords(schema: Schema) -> bool:
+    """Remove those that constrain nothing, since compilers refuse them all the same.
+
+    Returns whether the schema has changed.
+    """
+    has_changed = False
+    for part in subschemas(schema):
+        for keyword in part.keys() & _IDLE_VALUES.keys():
+            if part[keyword] in _IDLE_VALUES[keyword]:
+                del part[keyword]
+                has_changed = True
+    return has_changed
 
 
 def fit_bounds(schema: Schema) -> bool:
@@ -125,7 +163,7 @@ def _parts_in_use(schema: Schema) -> list[Schema]:
     while pending:
         if id(part := pending.pop()) not in found:
             found[id(part)] = part
-            pending += _children(part, (*_LITERALS, *_DEFINITIONS))
+            pending += (each for _, each in _children(part, (*_LITERALS, *_DEFINITIONS)))
             if (target := _target(part, schema)) is not None:
                 pending.append(target)
     return list(found.values())

@@ -13,6 +13,7 @@ from thinksplit.split.syntax import (
     BareKeySyntax,
     Call,
     CallFrame,
+    CallLabel,
     Data,
     JsonSyntax,
     NamedJsonSyntax,
@@ -194,9 +195,8 @@ class Family(Data, frozen=True, kw_only=True):
 
     @property
     def forcing(self) -> Forcing:
-        frame = self.calls[0].frame if self.calls else None
+        frame = self.call_frame(CallLabel())
         if messages := self.messages:
-            frame = _in_message(messages.call, frame) if messages.call else None
             return Forcing(messages.end, messages.start, messages.answer, frame)
         close = self.reasoning.close if self.reasoning else ""
         return Forcing(
@@ -205,6 +205,13 @@ class Family(Data, frozen=True, kw_only=True):
             before_answer=self.answer.open + self.answer.label if self.answer else "",
             call=frame,
         )
+
+    def call_frame(self, label: CallLabel) -> CallFrame | None:
+        """That of the syntax which is written."""
+        frame = self.calls[0].frame_with(label) if self.calls else None
+        if messages := self.messages:
+            return _in_message(messages, frame) if messages.call else None
+        return frame
 
     def write_calls(self, calls: Sequence[Call], syntax: Syntax | None = None) -> str:
         """The calls as the model writes them, by default in its first syntax."""
@@ -235,11 +242,13 @@ class Family(Data, frozen=True, kw_only=True):
             yield from ((role, text.strip()) for role, text in group.items() if text.strip())
 
 
-def _in_message(head: str, body: CallFrame | None) -> CallFrame:
-    before_name, has_name, after_name = head.partition(NAME)
+def _in_message(messages: Messages, body: CallFrame | None) -> CallFrame:
+    before_name, has_name, after_name = messages.call.partition(NAME)
     if body is None:
-        return CallFrame(before_name, after_name, "", json_arguments=True)
-    if not has_name:
-        return body._replace(before_name=head + body.before_name)
-    between_names = after_name + body.before_name
-    return body._replace(before_name=before_name, between_names=between_names, after_last_call="")
+        frame = CallFrame(before_name, after_name, "", json_arguments=True)
+    elif has_name:
+        frame = body._replace(before_name=before_name, between_names=after_name + body.before_name)
+    else:
+        return body._replace(before_name=messages.call + body.before_name)
+    next_message = messages.end + messages.start + before_name
+    return frame._replace(after_last_call="", before_next_name=next_message)

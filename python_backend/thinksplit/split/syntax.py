@@ -30,6 +30,15 @@ class Call(NamedTuple):
     id: str = ""
 
 
+class CallLabel(NamedTuple):
+    """What some syntaxes write beside a call's name."""
+
+    id: str = ""
+    index: str = "0"
+    number: str = "1"
+    """These two are the call's position, counted from 0 and from 1."""
+
+
 class CallFrame(NamedTuple):
     """The text around a forced call's name and arguments."""
 
@@ -41,6 +50,8 @@ class CallFrame(NamedTuple):
     """The end of `after_arguments` that leaves no place for another call."""
     between_names: str = ""
     """Where set, the name is written twice, with this in between."""
+    before_next_name: str = ""
+    """What leads to a further call, in place of `after_last_call`."""
 
     def head(self, name: str) -> str:
         """All that stands before the arguments."""
@@ -78,14 +89,18 @@ class Syntax(Data, frozen=True, kw_only=True, tag_field="grammar"):
 
     @property
     def frame(self) -> CallFrame:
-        start, _, end = self._block
-        before_name, after_name, after_arguments = self._around("", 0)
+        return self.frame_with(CallLabel())
+
+    def frame_with(self, label: CallLabel) -> CallFrame:
+        start, separator, end = self._block
+        before_name, after_name, after_arguments = self._around(label)
         return CallFrame(
             before_name=start + before_name,
             after_name=after_name,
             after_arguments=after_arguments + end,
             json_arguments=isinstance(self, JsonSyntax | NamedJsonSyntax),
             after_last_call=end if self._shares_block else "",
+            before_next_name=(separator if self._shares_block else "\n" + start) + before_name,
         )
 
     def write(self, calls: Sequence[Call]) -> str:
@@ -100,7 +115,8 @@ class Syntax(Data, frozen=True, kw_only=True, tag_field="grammar"):
         return write_json(arguments)
 
     def _write_call(self, call: Call, position: int) -> str:
-        before_name, after_name, after_arguments = self._around(call.id, position)
+        label = CallLabel(call.id, str(position), str(position + 1))
+        before_name, after_name, after_arguments = self._around(label)
         arguments = self.write_arguments(call.arguments)
         return before_name + write_json(call.name)[1:-1] + after_name + arguments + after_arguments
 
@@ -113,7 +129,7 @@ class Syntax(Data, frozen=True, kw_only=True, tag_field="grammar"):
     def _shares_block(self) -> bool:
         return bool(self.call_open) and not self.one_per_block
 
-    def _around(self, id: str, position: int) -> tuple[str, str, str]:
+    def _around(self, label: CallLabel) -> tuple[str, str, str]:
         """What stands before one call's name, after that, and after its arguments."""
         raise NotImplementedError
 
@@ -182,11 +198,13 @@ class JsonSyntax(ListSyntax, frozen=True, kw_only=True, tag="json"):
     def _is_listed(self) -> bool:
         return self.in_list
 
-    def _around(self, id: str, position: int) -> tuple[str, str, str]:
+    def _around(self, label: CallLabel) -> tuple[str, str, str]:
         if self.name_is_key:
             return self._enclosed('{"', '": ', "}")
         id_member = (
-            f"{write_json(self.id_key)}: {write_json(id or str(position))}, " if self.id_key else ""
+            f"{write_json(self.id_key)}: {write_json(label.id or label.index)}, "
+            if self.id_key
+            else ""
         )
         before_name = f'{{{id_member}{write_json(self.name_key)}: "'
         return self._enclosed(before_name, f'", {write_json(self.arguments_key)}: ', "}")
@@ -209,7 +227,7 @@ class PythonSyntax(ListSyntax, frozen=True, kw_only=True, tag="python"):
             for key, value in arguments.items()
         )
 
-    def _around(self, id: str, position: int) -> tuple[str, str, str]:
+    def _around(self, label: CallLabel) -> tuple[str, str, str]:
         return self._enclosed("", "(", ")")
 
 
@@ -235,11 +253,11 @@ class NamedSyntax(Syntax, frozen=True, kw_only=True):
             "index open": self.index_open,
         }
 
-    def _around(self, id: str, position: int) -> tuple[str, str, str]:
-        before = id + self.id_close if self.id_close else self.id_prefix
-        after = f":{position}" if self.id_prefix else ""
-        after += self.id_open + id if self.id_open and id else ""
-        after += f"{self.index_open}{position + 1}" if self.index_open else ""
+    def _around(self, label: CallLabel) -> tuple[str, str, str]:
+        before = label.id + self.id_close if self.id_close else self.id_prefix
+        after = f":{label.index}" if self.id_prefix else ""
+        after += self.id_open + label.id if self.id_open and label.id else ""
+        after += self.index_open + label.number if self.index_open else ""
         return self.call_open + before, after + self.name_close, self.call_close
 
 
@@ -254,8 +272,8 @@ class NamedJsonSyntax(NamedSyntax, frozen=True, kw_only=True, tag="named_json"):
     def markers(self) -> dict[str, str]:
         return super().markers() | {"arguments close": self.arguments_close}
 
-    def _around(self, id: str, position: int) -> tuple[str, str, str]:
-        before_name, after_name, call_close = super()._around(id, position)
+    def _around(self, label: CallLabel) -> tuple[str, str, str]:
+        before_name, after_name, call_close = super()._around(label)
         return before_name, after_name, self.arguments_close + call_close
 
 
@@ -365,7 +383,7 @@ class BareKeySyntax(Syntax, frozen=True, kw_only=True, tag="bare_keys"):
             return "[" + ",".join(map(self._write_value, value)) + "]"
         return self.quote + value + self.quote if isinstance(value, str) else write_json(value)
 
-    def _around(self, id: str, position: int) -> tuple[str, str, str]:
+    def _around(self, label: CallLabel) -> tuple[str, str, str]:
         return self.call_open, "{", "}" + self.call_close
 
 

@@ -52,6 +52,11 @@ class Shape:
         """Whether the value can be a string, and cannot be a container."""
         return "string" in self.types and self.types.isdisjoint(("array", "object"))
 
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Shapes that have the same one give the same answers, however far they are followed."""
+        return self._depth, *map(id, self._branches)
+
     def allows(self, type: str) -> bool:
         return type in self.types or not self.types
 
@@ -67,6 +72,11 @@ class Shape:
 
     def member(self, key: str) -> "Shape":
         return self._inner(lambda: self.keys.get(key) or self._under("additionalProperties"))
+
+    @property
+    def other_member(self) -> "Shape":
+        """That of any key which is not declared."""
+        return self._inner(lambda: self._under("additionalProperties"))
 
     @cached_property
     def item(self) -> "Shape":
@@ -93,12 +103,12 @@ def _branches(schemas: list[Any], root: Schema) -> Iterator[Schema]:
         if isinstance(schema, dict) and id(schema) not in seen:
             seen.add(id(schema))
             yield schema
-            waiting.append(_resolve(schema.get("$ref"), root))
+            waiting.append(resolve(schema.get("$ref"), root))
             for keyword in ("anyOf", "oneOf", "allOf"):
                 waiting += _as_list(schema.get(keyword))
 
 
-def _resolve(reference: object, root: Schema) -> object:
+def resolve(reference: object, root: Schema) -> object:
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     target: object = root
@@ -125,10 +135,10 @@ def _own_types(schema: Schema) -> list[str]:
             names.append("array")
     if schema.get("nullable") is True:  # This is OpenAPI's way to allow null.
         names.append("null")
-    return [each for name in names if isinstance(name, str) for each in _json_types(name)]
+    return [each for name in names if isinstance(name, str) for each in json_types(name)]
 
 
-def _json_types(name: str) -> list[str]:
+def json_types(name: str) -> list[str]:
     """Schemas often name Python's types, as in `int`, `List[str]` or `Optional[float]`."""
     if name in _TYPE_NAMES.values():
         return [name]
