@@ -64,10 +64,11 @@ def _fragments(model):
     markers = [text for _, text in model.family.markers()]
     markers += [f"\n{text}" for text in markers] + [frame.after_arguments, frame.before_next_name]
     syntax = next(iter(model.family.calls), None)
-    markers += [getattr(syntax, "tag_prefix", "") + "</"]
-    closing = [model.encode(text) for text in (*markers, *_CLOSING, *"]}" * len(markers))]
+    ends = [getattr(syntax, name, "") for name in ("value_close", "quote", "call_close")]
+    ends += [getattr(syntax, "tag_prefix", "") + "</", f"\n{ends[0]}", CDATA_CLOSE + ends[0]]
+    closing = [model.encode(text) for text in (*ends, *_CLOSING, *"]}" * 3)]
     awkward = [model.encode(Plain(text)) for text in (*markers, *_AWKWARD)]
-    return closing, closing[: len(markers) + len(_CLOSING)] + awkward
+    return closing, [*closing[:-6], *map(model.encode, markers), *awkward]
 
 
 def walk(model, walker, rng):

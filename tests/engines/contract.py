@@ -112,6 +112,24 @@ async def a_second_leg_goes_on_where_the_first_was_closed(rig):
 
 
 @clause
+async def a_stop_token_ends_a_leg_and_is_kept(rig):
+    whole = (await rig.run(rig.ask(STORY, 10))).token_ids
+    count = whole.index(whole[3]) + 1
+    first = await rig.run(rig.ask(STORY, 10, stop_ids=(whole[3],)))
+    rest = await rig.run(rig.ask(STORY, 10 - count, continued_ids=first.token_ids))
+    assert (first.token_ids, first.finish_reason) == (whole[:count], "stop")
+    assert rest.token_ids == whole[count:]
+
+
+@clause
+async def a_grammar_binds_if_the_engine_takes_one(rig):
+    if rig.engine.takes_grammars:
+        (token,) = rig.encode(" banana")
+        answer = await rig.run(rig.ask(TOOL, grammar=f'start: <[{token}]> "!"'))
+        assert (rig.text(answer), answer.finish_reason) == (" banana!", "stop")
+
+
+@clause
 async def concurrent_streams_do_not_mix(rig):
     generations = [rig.ask(question, 8) for question in (FRANCE, JAPAN, SKY)]
     alone = [(await rig.run(each)).token_ids for each in generations]

@@ -45,6 +45,7 @@ class SteppingEngine:
 
     context_length = 100_000
     applies = frozenset({"logprobs", "min_tokens", "temperature"})
+    takes_grammars = False
 
     def __init__(self):
         self.running = 0

@@ -16,9 +16,7 @@ from thinksplit.frontend.app import APIS
 from thinksplit.frontend.models import ServedModel
 from thinksplit.frontend.rendering import Renderers, is_slow_to_render, render
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.generation.checks import GuideChecker
 from thinksplit.protocol.messages import Update
-from thinksplit.protocol.sampling import Guide
 from thinksplit.split.events import Content, Finish
 from thinksplit.steps.long_prompts import LongPrompts
 from thinksplit.workers import SmallFirstWorkers
@@ -57,25 +55,6 @@ def test_preprocessing_refuses_more_than_its_limit_of_waiting_prompts():
     gate.set()
     prompts.close()
     assert done == ["fits"]
-
-
-def test_a_guide_is_compiled_once_and_off_the_loop():
-    threads = []
-
-    class Engine:
-        def check(self, sampling, guide):
-            threads.append(threading.current_thread())
-            if guide.source == "b":
-                raise RequestError("it does not compile", param="guide")
-
-    async def check_often():
-        checker = GuideChecker(Engine())
-        checks = (checker.check(Guide("regex", source)) for source in "ababab")
-        return await asyncio.gather(*checks, return_exceptions=True)
-
-    verdicts = asyncio.run(check_often())
-    assert len(threads) == 2 and threading.current_thread() not in threads
-    assert [getattr(each, "param", each) for each in verdicts] == [None, "guide"] * 3
 
 
 def test_a_panic_in_a_thread_reaches_its_caller_as_an_exception():

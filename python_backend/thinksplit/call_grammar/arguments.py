@@ -94,8 +94,8 @@ class ArgumentRules:
             return write(value) if value and value.options else None
 
         fewest, most = max(array.fewest, not may_be_empty), array.most
-        first = [item_of(each) for each in (array.first_items or [array.item])[:most]]
         item = item_of(array.item)
+        first = ([item_of(each) for each in array.first_items] or [item])[:most]
         if None in first:
             first, item = first[: first.index(None)], None
         if len(first) < fewest and not item:

@@ -36,7 +36,7 @@ _NAME, _ID, _POSITION = "\x01\x02\x03"
 _SLOTS = {_ID: "/[a-zA-Z0-9_-]{1,40}/", _POSITION: "/[0-9]{1,4}/"}
 # A step takes some ten microseconds.
 _STEPS_FOR_A_TOOL, _STEPS_FOR_ALL = 30_000, 200_000
-_NO_PARAMETERS = {"properties": {}}
+_NO_PARAMETERS: dict[str, Any] = {"properties": {}}
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class CallGrammar:
     _before_name: str
     _rules: str
     _markers: Markers
+
+    @property
+    def forced_opening(self) -> str:
+        """Up to its last token, it can be written for the model without changing how it is cut."""
+        return "".join(self._markers.split(self.opening)[:-1])
 
     def after(self, written: str) -> str:
         """In Lark, for a turn that ends with this start of `opening`."""
@@ -91,17 +96,20 @@ class CallGrammars:
         rules, frame, budget = Rules(self._markers), self._frame, Budget(_STEPS_FOR_ALL)
         writer = self._argument_rules(rules)
         heads = {it.head(_NAME)[len(it.before_name) :] for it in (frame, self._frame_without_id)}
-        calls, unenforced = [], []
+        calls: list[str] = []
+        unenforced: list[str] = []
         for name, schema in schemas.items():
             arguments, paths = _arguments(rules, writer, schema, budget)
             slots = _SLOTS | {_NAME: lark.quoted(write_json(name)[1:-1])}
             head = " | ".join(self._markers.spaced(each, slots) for each in sorted(heads))
             calls.append(f"({head}) {arguments}")
-            unenforced += (quote(name, safe="") + path for path in sorted(set(paths)))
+            unenforced += (quote(name, safe="") + (path or "#") for path in sorted(set(paths)))
 
         call_close = frame.after_arguments.removesuffix(frame.after_last_call)
         call = f"{rules.one_of(calls)} {self._spaced(call_close)}"
-        further = f"({GAP} {self._spaced(frame.before_next_name)} {call})*" * allows_several
+        further, between_calls = "", call_close + frame.before_next_name
+        if allows_several and not any(token in between_calls for token in self._end_tokens):
+            further = f"({GAP} {self._spaced(frame.before_next_name)} {call})*"
         text = f"calls: {call} {further} {self._spaced(frame.after_last_call)} {self._end()}"
         opening = frame.before_name.partition(_ID)[0].partition(_POSITION)[0]
         rule_text = f"{text}\n{rules.text}"

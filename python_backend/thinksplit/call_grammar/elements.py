@@ -3,6 +3,7 @@
 The splitter needs the schema at every depth, so a recursive one is written out as far as it looks.
 """
 
+import re
 from collections.abc import Sequence
 
 from thinksplit.call_grammar.arguments import BARE_KEY, ArgumentRules, is_words
@@ -23,6 +24,7 @@ class ElementRules(ArgumentRules):
         self._has_prefix = bool(syntax.tag_prefix)
         self._tag = syntax.tag_prefix + "<"
         self._item = syntax.item
+        self._own_tags = set(re.findall(r"</?([\w.-]+)>", "".join(bounds)))
         self._unspelled = rules.markers.unspelled([*bounds, syntax.tag_prefix or "</"])
         self._written: dict[object, str | None] = {}
 
@@ -33,10 +35,11 @@ class ElementRules(ArgumentRules):
 
     def _children(self, found: Object, path: str, shape: Shape, depth: int) -> str | None:
         # Among the children of what could be an array, an item is taken for the sign of one.
-        taken = {self._item} if depth and shape.allows("array") else set()
+        taken = self._own_tags | ({self._item} if depth and shape.allows("array") else set())
 
         def declared(key: str, value: Value) -> str | None:
             if key in taken or not is_words(key):
+                self.unenforced.append(value.path)
                 return None
             return self._element(quoted(key), value, shape.member(key), depth + 1)
 

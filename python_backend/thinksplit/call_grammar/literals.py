@@ -51,6 +51,7 @@ class JsonRules(ArgumentRules):
     def _keyed(self, found: Object, colon: str, is_bare: bool = False) -> str | None:
         def declared(key: str, value: Value) -> str | None:
             spelled = quoted(key) if is_bare and is_words(key) else self._quoted(key)
+            self.unenforced += [] if spelled else [value.path]
             return spelled and f"{spelled} {colon} {self.value(value)}"
 
         def other(others: OtherKeys) -> str | None:
@@ -108,8 +109,10 @@ class BareKeyRules(JsonRules):
 
     def _constants(self, values: list[Scalar]) -> list[str]:
         texts = [it for it in values if isinstance(it, str) and not self._unspelled.are_in(it)]
-        others = super()._constants([it for it in values if not isinstance(it, str)])
-        return others + [self._between_quotes(" | ".join(map(quoted, texts)))] if texts else others
+        choices = super()._constants([it for it in values if not isinstance(it, str)])
+        if texts:
+            choices.append(self._between_quotes(" | ".join(map(quoted, texts))))
+        return choices
 
     def _quoted(self, text: str) -> str | None:
         is_readable = "\n" not in text and not self._unspelled.are_in(text)

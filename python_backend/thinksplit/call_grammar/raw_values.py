@@ -58,7 +58,7 @@ class RawValues:
                 choices.append(f"{rule} {self._rules.markers.exactly(closer)}")
             else:
                 bodies.append(f"/{_INTEGER if number.is_integer else NUMBER.pattern}/")
-        return choices + [self._rules.ended(" | ".join(bodies), closer)] if bodies else choices
+        return [*choices, self._rules.ended(" | ".join(bodies), closer)] if bodies else choices
 
     def _reads_as_string(self, text: str) -> bool:
         word = text.strip(SPACE)

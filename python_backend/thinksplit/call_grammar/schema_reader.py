@@ -1,7 +1,7 @@
 """From a tool's JSON schema to the values that it allows, and the keywords that stay unenforced."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -25,15 +25,17 @@ from thinksplit.call_grammar.values import (
     type_of,
 )
 from thinksplit.engines.guides import MAX_ITEMS
-from thinksplit.engines.schemas import Schema, drop_idle_keywords, fit_bounds, pointer
+from thinksplit.engines.schemas import (
+    BEYOND_GRAMMARS,
+    Schema,
+    drop_idle_keywords,
+    fit_bounds,
+    pointer,
+)
 from thinksplit.split.calls.schema import json_types
 
 _TYPES = ("string", "number", "integer", "boolean", "null", "array", "object")
-_BEYOND_GRAMMARS = (
-    *("not", "if", "contains", "uniqueItems", "unevaluatedItems", "unevaluatedProperties"),
-    *("dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef", "$recursiveRef"),
-)
-_BOUNDS = {
+_BOUNDS: dict[str, Callable[[float, float], bool]] = {
     "minimum": operator.ge,
     "maximum": operator.le,
     "exclusiveMinimum": operator.gt,
@@ -101,7 +103,7 @@ class SchemaReader:
 
     def _options(self, parts: list[Part]) -> Iterator[Option]:
         for part in parts:
-            for keyword in part.schema.keys() & _BEYOND_GRAMMARS:
+            for keyword in part.schema.keys() & BEYOND_GRAMMARS:
                 if keyword != "unevaluatedProperties" or part.schema[keyword] is not False:
                     self._give_up(part, keyword)
             if "$ref" in part.schema and not self._branches.target(part):

@@ -25,9 +25,9 @@ class TagRules(ArgumentRules):
         # At the start of a value, the splitter takes these for a tag that the model has doubled.
         doubled = [it for it in self._key_closes.values() if len(it) > _LONGEST_SIGN]
         doubled += syntax.value_open, CDATA_OPEN * syntax.cdata
-        markers = (*bounds, syntax.key_open, syntax.value_close, *doubled)
-        self._unspelled = rules.markers.unspelled(markers)
-        self._json = JsonRules(rules, self._unspelled)
+        markers = (*bounds, syntax.key_open, syntax.value_close)
+        self._unspelled = rules.markers.unspelled([*markers, *doubled])
+        self._json = JsonRules(rules, rules.markers.unspelled(markers))
         self._json.unenforced = self.unenforced
         self._newline = "\n" * syntax.value_newlines
         self._closer = self._newline + syntax.value_close.strip()
@@ -41,6 +41,7 @@ class TagRules(ArgumentRules):
 
         def declared(key: str, value: Value) -> str | None:
             if not self._is_readable(key):
+                self.unenforced.append(value.path)
                 return None
             return f"{key_open} {quoted(key)} {self._after_key(value, shape.member(key))}"
 
@@ -63,7 +64,7 @@ class TagRules(ArgumentRules):
         return self._rules.one_of(choices)
 
     def _choices(self, path: str, options: Sequence[Option], shape: Shape) -> Iterator[str]:
-        """Some syntaxes say the value's type in the tag of its key, and then no schema is needed."""
+        """Some syntaxes say the value's type in its key's tag, and then no schema is needed."""
         markers, syntax = self._rules.markers, self._syntax
         says_type = len(set(self._key_closes.values())) > 1
         key_close_of = partial(_key_close_of, self._key_closes)

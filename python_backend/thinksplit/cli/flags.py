@@ -15,6 +15,7 @@ from thinksplit.engines.registry import ENGINES
 from thinksplit.errors import SetupError
 from thinksplit.frontend.settings import API_GROUPS, FrontendSettings
 from thinksplit.launch.repository import check_template
+from thinksplit.protocol.sampling import StrictTools
 from thinksplit.protocol.settings import Settings
 from thinksplit.split.options import ReasoningFormat, StartState, UnclosedReasoning
 from thinksplit.textfile import read_text
@@ -133,6 +134,11 @@ def add_default_flags(parser: argparse.ArgumentParser) -> None:
     add("--unclosed-reasoning", choices=get_args(UnclosedReasoning))
     add("--start-state", choices=get_args(StartState))
     add("--thinking-budget", type=number(int, 0), metavar="N", help="most reasoning tokens")
+    add(
+        "--strict-tools",
+        choices=get_args(StrictTools),
+        help="hold calls to their schemas where a tool says strict (request), or always",
+    )
 
 
 def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
@@ -224,7 +230,10 @@ def settings_for(model: str, default_flags: argparse.Namespace, **fields: object
         chat_template=default_flags.chat_template,
         default_max_tokens=default_flags.default_max_tokens,
         split_defaults=_split_defaults(default_flags),
-        sampling_defaults=_given(thinking_token_budget=default_flags.thinking_budget),
+        sampling_defaults=_given(
+            thinking_token_budget=default_flags.thinking_budget,
+            strict_tools=default_flags.strict_tools,
+        ),
         **fields,
     )
     return Settings.checked(implied | given)
@@ -259,7 +268,9 @@ def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
         settings,
         split_defaults=_split_defaults(args),
         sampling_defaults=_given(
-            thinking_token_budget=args.thinking_budget, max_tokens=args.default_max_tokens
+            thinking_token_budget=args.thinking_budget,
+            strict_tools=args.strict_tools,
+            max_tokens=args.default_max_tokens,
         ),
         chat_template=_chat_template(args),
     )

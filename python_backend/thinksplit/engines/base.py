@@ -22,6 +22,10 @@ class Generation:
     guide: Guide | None = None
     continued_ids: list[int] = field(default_factory=list)
     """This turn's output so far, which the model continues after the prompt."""
+    stop_ids: tuple[int, ...] = ()
+    """Each of these also ends the generation with `stop`, and is then its last token."""
+    grammar: str = ""
+    """In llguidance's Lark, in place of a guide. It never comes from a client, and it compiles."""
 
 
 class Output(NamedTuple):
@@ -67,6 +71,9 @@ class Engine(Protocol):
     `check` may still refuse a value, and `ignored` may still name a field for one configuration.
     """
 
+    takes_grammars: bool
+    """Whether a generation may have a `grammar`."""
+
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
         """Raise a `RequestError` that names whatever this engine cannot serve or enforce.
 
@@ -87,6 +94,7 @@ class Engine(Protocol):
         """Stream one sequence, while other calls stream theirs.
 
         Closing the generator or cancelling its consumer stops the work at once, queued or running.
+        Once it is closed, a generation that continues it finds its tokens in the prefix cache.
         A failure raises: `RequestError` if the request is at fault, else `GenerationError`.
         """
 

@@ -14,6 +14,12 @@ _DEFINITIONS = ("$defs", "definitions")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
 _LITERALS = ("const", "enum", "default", "examples")
 
+BEYOND_GRAMMARS = (
+    *("not", "if", "contains", "uniqueItems", "unevaluatedItems", "unevaluatedProperties"),
+    *("dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef", "$recursiveRef"),
+)
+"""Keywords that no grammar of ours or of llguidance's enforces."""
+_NOTHING: Schema = {"not": {}}
 _IDLE_VALUES: dict[str, tuple[object, ...]] = {
     "propertyNames": (True, {}, {"type": "string"}),
     "uniqueItems": (False,),
@@ -84,6 +90,11 @@ def drop_idle_keywords(schema: Schema) -> bool:
             if part[keyword] in _IDLE_VALUES[keyword]:
                 del part[keyword]
                 has_changed = True
+        # Zod writes an optional value as a choice between it and one that nothing fits.
+        choices = part.get("anyOf")
+        if isinstance(choices, list) and _NOTHING in choices[:1] and len(choices) > 1:
+            del choices[0]
+            has_changed = True
     return has_changed
 
 

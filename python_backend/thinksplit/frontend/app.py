@@ -30,6 +30,7 @@ from thinksplit.frontend.rendering import Rendered, Renderers, is_slow_to_render
 from thinksplit.frontend.run import Run
 from thinksplit.frontend.run_response import (
     IGNORED_FIELDS_HEADER,
+    UNENFORCED_HEADER,
     RunResponse,
     json_response,
     wait_for_disconnect,
@@ -86,7 +87,7 @@ class Frontend:
             self._settings.origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=[IGNORED_FIELDS_HEADER],
+            expose_headers=[IGNORED_FIELDS_HEADER, UNENFORCED_HEADER],
         )
 
     def objection_to(self, target: bytes) -> str | None:

@@ -372,6 +372,7 @@ def _joined(earlier: ChannelUpdate, later: ChannelUpdate) -> ChannelUpdate:
             update.events = merge(before.events + update.events)
             update.logprobs = before.logprobs + update.logprobs
             update.ignored_fields += before.ignored_fields
+            update.unenforced += before.unenforced
         updates[number] = update
     return ChannelUpdate(later.index, updates, earlier.ended + later.ended, later.is_last)
 

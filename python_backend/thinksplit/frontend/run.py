@@ -21,6 +21,7 @@ class Run:
 
     def __init__(self, channel: Channel, job: Job, job_id: str, defaults: Defaults) -> None:
         self.ignored_fields: set[str] = set()
+        self.unenforced = ""
         """The sampling fields that the engine does not apply. Complete once it is admitted."""
         self.backlog: list[tuple[int, Update]] = []
         self._channel = channel
@@ -93,6 +94,7 @@ class Run:
     def _admit(self, choice: int, update: Update) -> None:
         self._unadmitted.discard(choice)
         self.ignored_fields.update(update.ignored_fields)
+        self.unenforced = update.unenforced or self.unenforced
         if not self._unadmitted:
             self._is_decided.set()
             if self._on_admission:

@@ -19,6 +19,7 @@ from thinksplit.protocol.messages import Update
 log = logging.getLogger("thinksplit")
 
 IGNORED_FIELDS_HEADER = "x-thinksplit-ignored-fields"
+UNENFORCED_HEADER = "x-thinksplit-unenforced"
 MAX_BACKLOG_BYTES = 4 * 2**20
 """How far a streaming client may fall behind."""
 
@@ -66,6 +67,8 @@ class RunResponse:
         headers = {"x-request-id": self.writer.id}
         if self.run.ignored_fields:
             headers[IGNORED_FIELDS_HEADER] = ", ".join(sorted(self.run.ignored_fields))
+        if self.run.unenforced:
+            headers[UNENFORCED_HEADER] = self.run.unenforced
         return headers
 
     async def _watch_client(self, receive: Receive) -> None:

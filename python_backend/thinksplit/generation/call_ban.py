@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from thinksplit.engines.base import Engine, check_fields
 from thinksplit.errors import RequestError
+from thinksplit.generation.landmarks import other_markers
 from thinksplit.protocol.sampling import Sampling
 from thinksplit.split.family import Family
 
@@ -21,7 +22,7 @@ def call_ban(engine: Engine, family: Family, added_tokens: Mapping[str, int]) ->
     for opener in map(str.strip, [family.messages.call] if family.messages else openers):
         # Ordinary tokens also spell other text, so only an added one can be banned.
         first = max(filter(opener.startswith, added_tokens), key=len, default=None)
-        if first is None or any(first in marker for marker in _other_markers(family)):
+        if first is None or any(first in marker for marker in other_markers(family)):
             return {}
         ban[added_tokens[first]] = _NEVER
     sampling = Sampling(logit_bias=ban)
@@ -30,12 +31,3 @@ def call_ban(engine: Engine, family: Family, added_tokens: Mapping[str, int]) ->
         return {} if "logit_bias" in check_fields(engine, sampling) else ban
     except RequestError:
         return {}
-
-
-def _other_markers(family: Family) -> list[str]:
-    """Kimi K3 opens its reasoning and its answer with the token that also opens its calls."""
-    blocks = filter(None, (family.reasoning, family.answer))
-    markers = [family.turn_close, *(block.open + block.close for block in blocks)]
-    if messages := family.messages:
-        markers += messages.start, messages.reasoning, messages.answer, messages.preamble
-    return markers

@@ -11,8 +11,9 @@ from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.base import Engine, EngineSetup, Generation, Output, check_fields
 from thinksplit.errors import ContextLengthError, RequestError
 from thinksplit.generation.call_ban import call_ban
-from thinksplit.generation.checks import GuideChecker
-from thinksplit.generation.steering import SteeredTurn, Steering
+from thinksplit.generation.enforcement import Enforcement
+from thinksplit.generation.landmarks import Landmarks
+from thinksplit.generation.steering import SteeredTurn
 from thinksplit.protocol.messages import RequestContext
 from thinksplit.protocol.options import Defaults, merge_sampling
 from thinksplit.protocol.sampling import Given, Sampling, check_sampling
@@ -26,6 +27,7 @@ _MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty
 class Plan(NamedTuple):
     outputs: AsyncGenerator[Output, None]
     ignored_fields: list[str]
+    unenforced: str
 
 
 class Planner:
@@ -33,7 +35,6 @@ class Planner:
         self, engine: Engine, setup: EngineSetup, splitter: Splitter, default_max_tokens: int
     ) -> None:
         self._engine = engine
-        self._guides = GuideChecker(engine)
         self._splitter = splitter
         self._encoder = PromptEncoder(setup.checkpoint)
         self._vocabulary_size = setup.checkpoint.tokenizer.get_vocab_size()
@@ -44,6 +45,8 @@ class Planner:
         added = setup.checkpoint.tokenizer.get_added_tokens_decoder()
         added_ids = {token.content: token_id for token_id, token in added.items()}
         self._call_ban = call_ban(engine, splitter.family, added_ids)
+        self._landmarks = Landmarks(splitter.family, added_ids)
+        self._enforcement = Enforcement(engine, splitter, self._landmarks)
 
     @property
     def bans_calls(self) -> bool:
@@ -80,18 +83,15 @@ class Planner:
             raise RequestError(message, param="min_tokens")
         ignored_fields = self._ignored_fields(sampling)
 
-        budget = None if config.thinking_token_budget == -1 else config.thinking_token_budget
-        if budget is not None:
-            self._splitter.warn_if_unsplit("a thinking budget")
-        steering = Steering(context.split.options, budget, config.guide)
         self._engine.check(sampling, None)
-        if not steering.is_needed:
-            return Plan(self._engine.generate(generation), ignored_fields)
-        turn = SteeredTurn(
-            self._engine, self._splitter, self._encoder, generation, steering, on_progress
-        )
-        await turn.check(self._guides.check)
-        return Plan(turn.run(), ignored_fields)
+        demands, unenforced = await self._enforcement.settle(context.split.options, config)
+        if demands.thinking_budget is not None:
+            self._splitter.warn_if_unsplit("a thinking budget")
+        if not demands.need_steering:
+            return Plan(self._engine.generate(generation), ignored_fields, unenforced)
+        model = self._engine, self._splitter, self._encoder, self._landmarks
+        turn = SteeredTurn(*model, generation, demands, on_progress)
+        return Plan(turn.run(), ignored_fields, unenforced)
 
     def engine_failure(self) -> str | None:
         return self._engine.failure()

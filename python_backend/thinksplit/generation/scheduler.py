@@ -197,11 +197,11 @@ class Scheduler:
         is_first = True
         note_progress = self._watchdog.note_progress
         try:
-            outputs, ignored_fields = await self._planner.plan(
+            outputs, ignored_fields, unenforced = await self._planner.plan(
                 context, prompt_ids, stream.choice, note_progress
             )
             self._watchdog.watch(stream)
-            channel.start(number, Start(context.split, ignored_fields))
+            channel.start(number, Start(context.split, ignored_fields, unenforced))
             async with aclosing(outputs):
                 async for token_ids, ending, logprobs, cached_tokens in outputs:
                     note_progress()

@@ -152,6 +152,8 @@ class Start(Struct, array_like=True):
     context: SplitContext
     ignored_fields: list[str]
     """The sampling fields that the engine does not apply."""
+    unenforced: str = ""
+    """A list of the places in the tools' schemas that a call may break."""
 
 
 class End(Struct, array_like=True):
@@ -194,6 +196,8 @@ class Update(Struct, array_like=True, omit_defaults=True, gc=False):
     """On the first update."""
     failure: Failure | None = None
     """Ends the stream in place of `Finish`, after this update's events."""
+    unenforced: str = ""
+    """On the first update."""
 
 
 class ChannelUpdate(Struct, array_like=True):

@@ -19,6 +19,7 @@ INT32_MAX = 2**31 - 1
 PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
 
 GuideKind = Literal["json_object", "json_schema", "regex", "ebnf_grammar"]
+StrictTools = Literal["request", "always"]
 Given = dict[str, Any]
 """Only the fields that a request or an operator has set, so that defaults can fill in the rest."""
 
@@ -72,6 +73,8 @@ class SamplingConfig(Sampling, frozen=True, kw_only=True):
     thinking_token_budget: Annotated[int, Meta(ge=-1, le=INT32_MAX)] = -1
     """-1 is no budget."""
     guide: Guide | None = None
+    strict_tools: StrictTools = "request"
+    """Whether calls follow their schemas only where a tool says `strict`, or always."""
 
     def for_engine(self) -> Sampling:
         return Sampling(**{name: getattr(self, name) for name in Sampling.__struct_fields__})

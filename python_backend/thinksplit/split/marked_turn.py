@@ -15,6 +15,7 @@ from thinksplit.split.turn import Turn
 
 class MarkedTurn(Turn):
     _drafts: ReasoningDrafts | None = None
+    _has_closed_on_draft = False
     _may_reopen = False
     """Whether text that is no control token could now lead to another reasoning block."""
 
@@ -36,6 +37,9 @@ class MarkedTurn(Turn):
 
     def is_holding(self) -> bool:
         return self.scanner.is_holding or (self._drafts is not None and self._drafts.is_holding)
+
+    def may_be_call(self) -> bool:
+        return self._has_closed_on_draft or super().may_be_call()
 
     def foresee(self, code: str) -> None:
         if self.progress.phase is Phase.ANSWER and code in self._compiled.reasoning.open_text:
@@ -95,7 +99,9 @@ class MarkedTurn(Turn):
             # The block is over at once, for a caller who waits for that. Only its count may grow.
             count_before_draft = progress.reasoning_tokens(progress.settled)
             progress.end_block(count_before_draft)
+            self._has_closed_on_draft = True
             space = yield from scanner.space()
+            self._has_closed_on_draft = False
             if scanner.is_over and scanner.ending == "stop":
                 self._end_reasoning(is_closed, count_before_draft, before_call=True)
                 self._reasoning_emitter.end()

@@ -29,6 +29,9 @@ class MessageTurn(Turn):
     def can_always_batch(self) -> bool:
         return False  # Any message can be followed by more reasoning.
 
+    def may_be_call(self) -> bool:
+        return self.reading is Place.FRAMING or super().may_be_call()
+
     def _read(self, start: Phase) -> Reading[None]:
         heads, messages = self._compiled.heads, self._compiled.family.messages
         assert heads, "only a family with `messages` has this turn"

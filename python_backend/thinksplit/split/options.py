@@ -55,18 +55,38 @@ class SplitOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
                     parsed[name] = _parse(name, given[name], parsed.get("tools", ()))
                 except ValueError as error:
                     raise OptionError(name, str(error)) from None
-        if isinstance(parsed.get("tool_choice"), dict):  # A named function is called exactly once.
+        if _function_name(parsed.get("tool_choice")):  # A named function is called exactly once.
             parsed["parallel_tool_calls"] = False
         return cls(**parsed)
 
     @property
+    def call_mode(self) -> str:
+        """`auto`, `none` or `required`, whichever shape `tool_choice` has."""
+        if isinstance(self.tool_choice, str):
+            return self.tool_choice
+        return str((_allowed_tools(self.tool_choice) or {}).get("mode", "required"))
+
+    @property
+    def callable_tools(self) -> list[dict[str, Any]]:
+        """The function objects that `tool_choice` leaves to the model."""
+        functions = [tool["function"] for tool in self.tools]
+        if isinstance(self.tool_choice, str):
+            return [] if self.tool_choice == "none" else functions
+        if allowed := _allowed_tools(self.tool_choice):
+            names = set(map(_function_name, allowed["tools"]))
+            return [function for function in functions if function["name"] in names]
+        name = _function_name(self.tool_choice)
+        return [function for function in functions if function["name"] == name][:1]
+
+    @property
+    def narrows_tools(self) -> bool:
+        """Whether `allowed_tools` leaves some of the offered ones out."""
+        return bool(_allowed_tools(self.tool_choice)) and len(self.callable_tools) < len(self.tools)
+
+    @property
     def forced_tools(self) -> list[dict[str, Any]]:
         """The function objects among which a call is forced; empty where the model may choose."""
-        functions = [tool["function"] for tool in self.tools]
-        if isinstance(self.tool_choice, dict):
-            name = _function_name(self.tool_choice)
-            return [function for function in functions if function["name"] == name][:1]
-        return functions if self.tool_choice == "required" else []
+        return self.callable_tools if self.call_mode == "required" else []
 
 
 def _parse(name: str, value: object, tools: tuple[dict[str, Any], ...]) -> object:
@@ -97,6 +117,13 @@ def _function_name(item: object) -> str | None:
     return name if isinstance(name, str) and name else None
 
 
+def _allowed_tools(choice: object) -> dict[str, Any] | None:
+    """The inner object of `{"type": "allowed_tools", "allowed_tools": {...}}`."""
+    is_shaped = isinstance(choice, dict) and choice.get("type") == "allowed_tools"
+    allowed = choice.get("allowed_tools") if isinstance(choice, dict) and is_shaped else None
+    return allowed if isinstance(allowed, dict) else None
+
+
 def _parse_tools(tools: object) -> tuple[dict[str, Any], ...]:
     if not isinstance(tools, list | tuple):
         raise ValueError("tools must be a list")
@@ -116,14 +143,22 @@ def _check_tool_choice(choice: object, tools: tuple[dict[str, Any], ...]) -> Non
         raise ValueError('tool_choice "required" needs tools')
     if choice in ("auto", "none", "required"):
         return
-    name = _function_name(choice)
-    if name is None:
-        raise ValueError(
-            'tool_choice must be "auto", "none", "required" or '
-            '{"type": "function", "function": {"name": ...}}'
-        )
-    if all(_function_name(tool) != name for tool in tools):
-        raise ValueError(f"tool_choice names {name!r}, which is not among the tools")
+    named = [choice]
+    if (allowed := _allowed_tools(choice)) is not None:
+        if allowed.get("mode") not in ("auto", "required"):
+            raise ValueError('tool_choice.allowed_tools.mode must be "auto" or "required"')
+        if not isinstance(named := allowed.get("tools", []), list) or not named:
+            raise ValueError("tool_choice.allowed_tools.tools must list at least one tool")
+    offered = set(map(_function_name, tools))
+    for name in map(_function_name, named):
+        if name is None:
+            raise ValueError(
+                'tool_choice must be "auto", "none", "required", '
+                '{"type": "function", "function": {"name": ...}}, or a list of such functions in '
+                '{"type": "allowed_tools", "allowed_tools": {"mode": ..., "tools": [...]}}'
+            )
+        if name not in offered:
+            raise ValueError(f"tool_choice names {name!r}, which is not among the tools")
 
 
 def _parse_stop(stop: object) -> tuple[str, ...]:

@@ -124,6 +124,16 @@ class Stream:
         is_held = self._unfinished or self._turn.is_holding() or reading is Place.CALL
         return reading if is_held else Place.FRAMING
 
+    @property
+    def may_be_call(self) -> bool:
+        """Whether the last token is part of a call, or may yet prove to be."""
+        return self._turn.may_be_call()
+
+    @property
+    def is_in_call(self) -> bool:
+        """Whether an opener has come where it counts, and its block is still being read."""
+        return self._turn.reading is Place.CALL
+
     def _require_open(self) -> None:
         if self._is_finished:
             raise ValueError("the stream is finished")

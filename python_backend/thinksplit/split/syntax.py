@@ -34,9 +34,9 @@ class CallLabel(NamedTuple):
     """What some syntaxes write beside a call's name."""
 
     id: str = ""
-    index: str = "0"
+    position: str = "0"
     number: str = "1"
-    """These two are the call's position, counted from 0 and from 1."""
+    """These two count the turn's calls, from 0 and from 1."""
 
 
 class CallFrame(NamedTuple):
@@ -202,7 +202,7 @@ class JsonSyntax(ListSyntax, frozen=True, kw_only=True, tag="json"):
         if self.name_is_key:
             return self._enclosed('{"', '": ', "}")
         id_member = (
-            f"{write_json(self.id_key)}: {write_json(label.id or label.index)}, "
+            f"{write_json(self.id_key)}: {write_json(label.id or label.position)}, "
             if self.id_key
             else ""
         )
@@ -255,7 +255,7 @@ class NamedSyntax(Syntax, frozen=True, kw_only=True):
 
     def _around(self, label: CallLabel) -> tuple[str, str, str]:
         before = label.id + self.id_close if self.id_close else self.id_prefix
-        after = f":{label.index}" if self.id_prefix else ""
+        after = f":{label.position}" if self.id_prefix else ""
         after += self.id_open + label.id if self.id_open and label.id else ""
         after += self.index_open + label.number if self.index_open else ""
         return self.call_open + before, after + self.name_close, self.call_close

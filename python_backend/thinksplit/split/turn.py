@@ -60,6 +60,9 @@ class Turn:
         """Whether text has arrived of which it is not known whether it is reasoning."""
         return self.scanner.is_holding
 
+    def may_be_call(self) -> bool:
+        return self.reading is Place.CALL or self.is_holding()
+
     def foresee(self, code: str) -> None:
         """Learn that this control token is about to be written."""
 

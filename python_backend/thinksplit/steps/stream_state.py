@@ -44,6 +44,7 @@ class StreamState:
         self.wants_tokens = True
         self._token_bytes = splitter.token_bytes
         self._ignored_fields = tuple(start.ignored_fields)
+        self._unenforced = start.unenforced
         self._events: list[Event] = [Content(context.echo)] if context.echo else []
         self._logprobs: list[dict[str, Any]] = []
         self._arguments: list[list[str]] = []
@@ -81,6 +82,7 @@ class StreamState:
         """The first update, which is sent even if there is no news."""
         update = self.news() or Update([])
         update.ignored_fields, self._ignored_fields = self._ignored_fields, ()
+        update.unenforced, self._unenforced = self._unenforced, ""
         return update
 
     def end(self, end: End) -> Update:
@@ -91,6 +93,7 @@ class StreamState:
         update = Update([]) if is_silent else self._take_update()
         update.input_tokens, update.cached_tokens = self.context.input_tokens, self._cached_tokens
         update.ignored_fields, update.failure = self._ignored_fields, self._failure
+        update.unenforced = self._unenforced
         return update
 
     def record(self) -> StreamRecord:

@@ -76,13 +76,17 @@ class Recital:
     def accept(self, token):
         self._context.append(token)
         if self._matcher:
-            self._matcher.consume_token(token)
+            self._matcher.try_consume_tokens([token])
 
 
 class Batcher:
-    """Steps a bounded batch on a thread. A job's `step()` returns whether it has ended."""
+    """Steps a bounded batch on a thread. A job's `step()` returns whether it has ended.
 
-    def __init__(self, max_batch_size):
+    As upstream, a step takes in new jobs before it frees those that have ended or were aborted.
+    """
+
+    def __init__(self, max_batch_size, on_admission=lambda job: None):
+        self._on_admission = on_admission
         self.waiting = deque()
         self.active = []
         self.lock = threading.Lock()
@@ -99,5 +103,6 @@ class Batcher:
         while not self._closed.wait(0.002):
             with self.lock:
                 while self.waiting and len(self.active) < self._max_batch_size:
-                    self.active.append(self.waiting.popleft())
+                    self.active.append(job := self.waiting.popleft())
+                    self._on_admission(job)
             self.active = [job for job in self.active if not job.step()]

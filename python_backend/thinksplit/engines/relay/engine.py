@@ -54,6 +54,8 @@ class RelayEngine:
         }
     )
 
+    takes_grammars = False
+
     def __init__(self, setup: EngineSetup) -> None:
         self._options = options = read_options("relay", RelayOptions, setup.options)
         if not setup.end_ids:

@@ -63,6 +63,7 @@ class _Clock:
 class ReplayEngine:
     # It honours a salt by having no cache to share.
     applies = frozenset({"min_tokens", "ignore_eos", "cache_salt"})
+    takes_grammars = False
 
     def __init__(self, setup: EngineSetup, splitter: Splitter | None = None) -> None:
         options = read_options("replay", _Options, setup.options)
@@ -106,6 +107,9 @@ class ReplayEngine:
             token_ids = list(islice(cycle(token_ids), wanted))
         if len(token_ids) > limit:
             token_ids, ending = token_ids[:limit], "length"
+        for stop_id in generation.stop_ids:
+            if stop_id in token_ids:
+                token_ids, ending = token_ids[: token_ids.index(stop_id) + 1], "stop"
 
         played, due, loop = 0, 1, asyncio.get_running_loop()
         # A request joins running streams at their next token, as it would join a GPU's batch.

@@ -45,6 +45,9 @@ class Resumer:
         self, recorded: list[int], generation: Generation, is_cut: bool
     ) -> tuple[list[int], bool]:
         """The tokens to play, and whether they complete the guide."""
+        count = len(generation.continued_ids)
+        if not generation.guide and recorded[:count] == generation.continued_ids:
+            return recorded[count:], False
         answer, said = self._after_close(recorded), self._after_close(generation.continued_ids)
         if answer is None:
             answer = recorded if said is None else []

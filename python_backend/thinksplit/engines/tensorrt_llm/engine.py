@@ -1,9 +1,11 @@
 """The production engine: TensorRT-LLM's LLM API, token ids in and out."""
 
+import asyncio
 import logging
 import math
 import re
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
 
 from thinksplit.engines.base import EngineSetup, Generation, Output
@@ -19,6 +21,7 @@ log = logging.getLogger("thinksplit")
 
 UNLISTED_LOGPROB = -9999.0
 """What OpenAI reports for a token that is not among the likeliest twenty."""
+_LONGEST_RELEASE_SECONDS = 1.0
 _NO_ROOM = re.compile(r"\W?default_max_tokens\W? \(-?\d+\) must be greater than 0")
 """How the workers' error starts when a prompt fills their context."""
 
@@ -60,6 +63,7 @@ class TensorRTLLMEngine:
             is_speculative=args.speculative_config is not None,
             guide_backend=args.guided_decoding_backend,
         )
+        self.takes_grammars: bool = args.guided_decoding_backend == "llguidance"
         if self._params.is_before_1_3 and _speculates_greedily(args.speculative_config):
             log.warning(
                 "one-model speculation (MTP, EAGLE 3) ignores temperature, top_p and top_k "
@@ -82,7 +86,7 @@ class TensorRTLLMEngine:
         # Whatever is sent to a dead worker blocks this loop for ever.
         if failure := self.failure():
             raise GenerationError(failure)
-        result = None
+        result, is_aborted = None, False
         try:
             result = self._submit(prompt_ids, generation)
             written = 0
@@ -95,6 +99,11 @@ class TensorRTLLMEngine:
                     yield output
                 if output.finish_reason:
                     return
+        except GeneratorExit:
+            # It has written tokens, so it is not in the queue, where an abort is never answered.
+            if is_aborted := self._abort(result):
+                await _wait_for_release(result)
+            raise
         except Exception as error:
             if not _NO_ROOM.match(str(error)):
                 raise GenerationError(f"TensorRT-LLM failed: {error}") from error
@@ -102,14 +111,20 @@ class TensorRTLLMEngine:
             self._shortest_refused_prompt = min(self._shortest_refused_prompt, len(prompt_ids))
             raise _no_room(len(prompt_ids)) from error
         finally:
-            # Leaving the loop stops nothing. A request aborted in the queue never answers, so
-            # nothing waits for it; and if the executor is gone, so is the request.
-            if result is not None and not result.finished and not self.failure():
-                try:
-                    result.abort()
-                except Exception as error:
-                    log.warning("TensorRT-LLM could not stop a request: %r", error)
+            if not is_aborted:
+                self._abort(result)
         raise GenerationError(f"TensorRT-LLM ended early: {result.outputs[0].finish_reason}")
+
+    def _abort(self, result: Any) -> bool:
+        """Leaving the loop stops nothing. If the executor is gone, so is the request."""
+        if result is None or result.finished or self.failure():
+            return False
+        try:
+            result.abort()
+        except Exception as error:
+            log.warning("TensorRT-LLM could not stop a request: %r", error)
+            return False
+        return True
 
     def close(self) -> None:
         if not self.failure():
@@ -160,6 +175,20 @@ class TensorRTLLMEngine:
                 length,
                 self.context_length,
             )
+
+
+async def _wait_for_release(result: Any) -> None:
+    """A request's own tokens enter the prefix cache only when it is freed.
+
+    A step takes in new requests first and handles aborts last, so the next leg must come later.
+    """
+
+    async def read_to_end() -> None:
+        async for _ in result:
+            pass
+
+    with suppress(Exception):  # At worst, the next leg reads those tokens again.
+        await asyncio.wait_for(read_to_end(), _LONGEST_RELEASE_SECONDS)
 
 
 def _no_room(length: int) -> ContextLengthError:

@@ -63,7 +63,8 @@ class Tokens:
 
     def ending(self, generation: Generation) -> tuple[int, ...]:
         """The tokens that end this generation. Only an end token can end a guided one."""
-        return () if generation.sampling.ignore_eos and not generation.guide else self.end_ids
+        is_endless = generation.sampling.ignore_eos and not generation.guide
+        return (*(() if is_endless else self.end_ids), *generation.stop_ids)
 
     def bias(self, sampling: Sampling) -> NDArray[np.float32]:
         """One value for each logit. A wrong length would fail the whole batch."""

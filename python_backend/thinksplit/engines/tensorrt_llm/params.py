@@ -84,6 +84,8 @@ class Params:
         arguments = self.sampling_arguments(generation)
         if guide := generation.guide:
             arguments["guided_decoding"] = GuidedDecodingParams(**self.guide_arguments(guide))
+        elif generation.grammar:
+            arguments["guided_decoding"] = GuidedDecodingParams(grammar=generation.grammar)
         return SamplingParams(**arguments)
 
     def sampling_arguments(self, generation: Generation) -> dict[str, Any]:
@@ -97,8 +99,8 @@ class Params:
             "top_p": sampling.top_p,
             "top_k": sampling.top_k,
             "end_id": self.tokens.end_ids[0],
-            "ignore_eos": not ending,
-            "stop_token_ids": list(ending[1:]) or None,
+            "ignore_eos": self.tokens.end_ids[0] not in ending,
+            "stop_token_ids": [each for each in ending if each != self.tokens.end_ids[0]] or None,
             # A stop token can mean something to the splitter, as gpt-oss's <|call|> does.
             "include_stop_str_in_output": True,
             "detokenize": False,

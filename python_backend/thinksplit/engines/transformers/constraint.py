@@ -1,4 +1,4 @@
-"""Which tokens a guide allows next."""
+"""Which tokens a guide or a grammar allows next."""
 
 from functools import cached_property
 
@@ -6,9 +6,10 @@ import torch
 from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
+from thinksplit.engines.base import Generation
 from thinksplit.engines.guides import unusable
 from thinksplit.engines.llguidance import brief, grammar_of
-from thinksplit.protocol.sampling import Guide
+from thinksplit.errors import GenerationError
 
 
 class LogitVocabulary:
@@ -26,10 +27,11 @@ class LogitVocabulary:
 
 
 class Constraint:
-    def __init__(self, guide: Guide, vocabulary: LogitVocabulary) -> None:
-        self._guide = guide
+    def __init__(self, generation: Generation, vocabulary: LogitVocabulary) -> None:
+        self._guide = guide = generation.guide
         self._vocabulary = vocabulary
-        self._matcher = LLMatcher(vocabulary.for_grammars, grammar_of(guide), log_level=0)
+        grammar = grammar_of(guide) if guide else LLMatcher.grammar_from_lark(generation.grammar)
+        self._matcher = LLMatcher(vocabulary.for_grammars, grammar, log_level=0)
         self._raise_if_failed()
 
     def allowed(self) -> torch.Tensor:
@@ -50,4 +52,5 @@ class Constraint:
 
     def _raise_if_failed(self) -> None:
         if self._matcher.is_error():
-            raise unusable(self._guide, brief(self._matcher.get_error()))
+            reason = brief(self._matcher.get_error())
+            raise unusable(self._guide, reason) if self._guide else GenerationError(reason)

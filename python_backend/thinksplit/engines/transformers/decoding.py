@@ -32,8 +32,8 @@ class Decoder:
         # On a GPU, an id out of range would take the whole process down.
         if not token_ids or not all(each in self._model.input_ids for each in token_ids):
             raise RequestError("the prompt is empty, or has a token that the model does not know")
-        guide = generation.guide
-        constraint = Constraint(guide, self.vocabulary) if guide else None
+        is_bound = generation.guide or generation.grammar
+        constraint = Constraint(generation, self.vocabulary) if is_bound else None
         # Logits round differently with how the tokens were grouped, which would change the draws.
         is_seeded = generation.sampling.seed is not None
         piece = self._model.prefill_tokens if is_seeded else None
@@ -82,7 +82,8 @@ class Decoder:
 
             finish: Ending | None = None
             has_ended = token in end_ids and not sampling.ignore_eos
-            if constraint.advance(token) if constraint else has_ended:
+            is_over = constraint.advance(token) if constraint else has_ended
+            if is_over or token in generation.stop_ids:
                 finish = "stop"
             elif written + 1 == generation.max_tokens:
                 finish = "length"

@@ -36,6 +36,8 @@ class TransformersEngine:
         }
     )
 
+    takes_grammars = True
+
     def __init__(self, setup: EngineSetup) -> None:
         options = read_options("transformers", TransformersOptions, setup.options)
         context_length = options.context_length or setup.checkpoint.context_length

@@ -22,6 +22,7 @@ from thinksplit.frontend.apis.fields import (
 from thinksplit.frontend.apis.responses.built_in import as_plain_item
 from thinksplit.frontend.apis.responses.reasoning import unpack
 from thinksplit.frontend.apis.responses.tools import (
+    AllowedTools,
     NamedChoice,
     OfferedTool,
     Tools,
@@ -110,7 +111,7 @@ class ResponsesRequest(ConversationRequest):
     input: str | Annotated[Many[Item], Field(min_length=1), at_most(_MAX_ITEMS, "items")]
     instructions: str | None = None
     tools: Tools = []
-    tool_choice: Literal["none", "auto", "required"] | NamedChoice = "auto"
+    tool_choice: Literal["none", "auto", "required"] | NamedChoice | AllowedTools = "auto"
     text: Text = Text()
     max_output_tokens: Annotated[int, Field(ge=1)] | None = None
     top_logprobs: Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)] = 0

@@ -1,7 +1,7 @@
 """The tools of the Responses API as plain functions, which are all that models know."""
 
 import json
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import model_validator
 
@@ -53,7 +53,8 @@ class OfferedTool(NamedTuple):
                 description = f"{description or ''}\n\nThe input follows this grammar:\n{grammar}"
         name = flat_name(self.namespace, self.tool.name)
         function = {"name": name, "description": description, "parameters": parameters}
-        return {"type": "function", "function": without_nulls(function)}
+        strict = {"strict": True} if self.tool.strict else {}
+        return {"type": "function", "function": without_nulls(function) | strict}
 
 
 class NamedChoice(Fields):
@@ -77,6 +78,16 @@ class NamedChoice(Fields):
             raise RequestError(f"tool_choice: several namespaces have a tool named {self.name}")
         name = fitting[0] if len(fitting) == 1 else self.name
         return {"type": "function", "function": {"name": name}}
+
+
+class AllowedTools(Fields):
+    type: Literal["allowed_tools"]
+    mode: Literal["auto", "required"] = "auto"
+    tools: Annotated[Many[NamedChoice], at_most(MAX_TOOLS, "tools")]
+
+    def among(self, offered: dict[str, OfferedTool]) -> Json:
+        allowed = {"mode": self.mode, "tools": [tool.among(offered) for tool in self.tools]}
+        return {"type": "allowed_tools", "allowed_tools": allowed}
 
 
 def offered_tools(entries: list[Tool]) -> dict[str, OfferedTool]:

@@ -18,9 +18,12 @@ class Job:
         self._context = min(args.max_seq_len or np.inf, args.kv_cache_config.max_tokens or np.inf)
         self._max_tokens = min(params.max_tokens, self._context - len(prompt_ids))
         self._recital = None
-        self._cached_tokens = 0
+        self.cached_tokens = 0
         self._sent = 0
         self._logprobs = []
+
+    def allocate(self):
+        self.cached_tokens = self._worker.recall(self.prompt_ids, self.cache_salt)
 
     def step(self):
         if len(self.prompt_ids) > self._args.max_num_tokens and not self._worker.prefills_in_chunks:
@@ -28,13 +31,15 @@ class Job:
         try:
             if self._recital is None:
                 self._admit()
+                # The prompt's blocks are stored after prefill, and the others when it is freed.
+                self._worker.remember(self.prompt_ids, self.cache_salt)
             reason = "cancelled" if self.is_cancelled else self._sample_some()
         except ValueError as error:
             self._deliver(str(error))
             return True
         unsent = self.output_ids[self._sent :]
         if reason or not self._sent or len(unsent) >= self._args.stream_interval:
-            self._deliver((unsent, self._logprobs[self._sent :], reason, self._cached_tokens))
+            self._deliver((unsent, self._logprobs[self._sent :], reason, self.cached_tokens))
             self._sent = len(self.output_ids)
         if reason:
             self._worker.remember(self.prompt_ids + self.output_ids, self.cache_salt)
@@ -54,7 +59,6 @@ class Job:
             raise ValueError("Assertion failed: topP.value() > 0.f")
         if not 0 <= (params.seed or 0) < 2**64:
             raise ValueError("incompatible function arguments")
-        self._cached_tokens = self._worker.recall(self.prompt_ids, self.cache_salt)
         self._recital = self._worker.parrot.recite(self.prompt_ids, self._grammar())
 
     def _grammar(self):

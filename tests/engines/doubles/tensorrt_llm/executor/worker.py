@@ -15,7 +15,7 @@ class Worker:
         self.args = args
         self.prefills_in_chunks = py_executor_creator.load(args)
         self.parrot = Parrot(args.model, args.tokenizer)
-        self.batcher = Batcher(args.max_batch_size)
+        self.batcher = Batcher(args.max_batch_size, Job.allocate)
         self.sampler = TRTLLMSampler() if args.sampler_type == "TRTLLMSampler" else TorchSampler()
         self.jobs = []
         self._remembered = []
@@ -26,7 +26,7 @@ class Worker:
             self.batcher.waiting.append(job)
 
     def remember(self, token_ids, salt):
-        self._remembered = [*self._remembered[-7:], (token_ids, salt)]
+        self._remembered = [*self._remembered[-15:], (token_ids, salt)]
 
     def recall(self, prompt_ids, salt):
         """The KV cache is reused in whole blocks, among requests of the same salt."""
