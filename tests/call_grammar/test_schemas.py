@@ -137,35 +137,10 @@ def test_a_tool_that_is_too_much_is_held_to_its_name_and_spoils_no_other(family,
 
 
 NONSENSE = [None, True, 0, -1, 1.5, 10**30, "", "#", "a", [], [None], [[]], {}, {"a": 1}, [{}, 1]]
-KEYWORDS = [
-    "type",
-    "properties",
-    "required",
-    "additionalProperties",
-    "patternProperties",
-    "propertyNames",
-    "items",
-    "prefixItems",
-    "minItems",
-    "maxItems",
-    "minProperties",
-    "maxProperties",
-    "enum",
-    "const",
-    "anyOf",
-    "oneOf",
-    "allOf",
-    "$ref",
-    "$defs",
-    "pattern",
-    "format",
-    "minLength",
-    "maxLength",
-    "minimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "not",
-]
+KEYWORDS = ("type", "properties", "required", "additionalProperties", "patternProperties", "items")
+KEYWORDS += ("propertyNames", "prefixItems", "minItems", "maxItems", "minProperties", "enum", "not")
+KEYWORDS += ("maxProperties", "const", "anyOf", "oneOf", "allOf", "$ref", "$defs", "pattern")
+KEYWORDS += ("format", "minLength", "maxLength", "minimum", "exclusiveMaximum", "multipleOf")
 
 
 @pytest.mark.parametrize("family", ["qwen3", "qwen3_5", "gemma4", "minimax_m3"])

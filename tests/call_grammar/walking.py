@@ -1,6 +1,6 @@
 """A model that writes whatever a grammar allows, and likes the markers and their look-alikes."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
@@ -49,6 +49,11 @@ def _tokenizer(tokenizer, end_id):
 
 
 def matcher(model, grammar):
+    return _compiled_matcher(model, grammar).deep_copy()
+
+
+@lru_cache(maxsize=2)
+def _compiled_matcher(model, grammar):
     tokenizer = _tokenizer(model.tokenizer, model.splitter.end_ids[0])
     return LLMatcher(tokenizer, LLMatcher.grammar_from_lark(grammar.after("")), log_level=0)
 

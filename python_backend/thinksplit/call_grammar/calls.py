@@ -31,8 +31,8 @@ from thinksplit.split.syntax import (
 Function = dict[str, Any]
 """What a tool has under `function`."""
 
-# These letters stand in a frame for what the model chooses. No marker has a control character.
-_NAME, _ID, _POSITION = "\x01\x02\x03"
+# These letters stand in a frame for what the model chooses. No marker is in Glagolitic.
+_NAME, _ID, _POSITION = "\u2c00\u2c01\u2c02"
 _SLOTS = {_ID: "/[a-zA-Z0-9_-]{1,40}/", _POSITION: "/[0-9]{1,4}/"}
 # A step takes some ten microseconds.
 _STEPS_FOR_A_TOOL, _STEPS_FOR_ALL = 30_000, 200_000

@@ -165,25 +165,26 @@ class Unspelled:
 
     def __init__(self, markers: Collection[str]) -> None:
         self._initials = "".join(sorted({marker[0] for marker in markers}))
-        # The pattern needs markers that cannot overlap. So each ends where another could begin,
-        # and before a quote, which the end of a JSON string would supply.
-        start = re.compile(f'.[^"{re.escape(self._initials)}]*', re.DOTALL)
-        self._starts = sorted({start.findall(marker)[0] for marker in markers})
+        # The pattern needs words that cannot overlap, so a marker's longest such part stands for
+        # it. A part also ends before a quote, which the end of a JSON string would supply.
+        initials = re.escape(self._initials)
+        parts = (re.findall(f'[{initials}][^"{initials}]*', marker) for marker in markers)
+        self._words = sorted({max(each, key=len) for each in parts})
 
     def are_in(self, text: str) -> bool:
-        return any(start in text for start in self._starts)
+        return any(word in text for word in self._words)
 
     def escape(self, json_text: str) -> str:
         """The inside of a JSON string, which then spells none of them."""
-        for start in self._starts:
-            json_text = json_text.replace(start, rf"\u{ord(start[0]):04x}{start[1:]}")
+        for word in self._words:
+            json_text = json_text.replace(word, rf"\u{ord(word[0]):04x}{word[1:]}")
         return json_text
 
     def restrict(self, text: Text) -> Text:
         """The pattern has no negation, which together with a length exhausts llguidance's fuel."""
-        if not self._starts:
+        if not self._words:
             return text
-        runs = "|".join(self._harmless_runs(self._starts))
+        runs = "|".join(self._harmless_runs(self._words))
         pattern = f"^[^{in_hex(self._initials)}]*({runs})*$"
         return Text((*text.patterns, pattern), text.shortest, text.longest)
 
