@@ -2,8 +2,8 @@
 
     .venv/bin/python -m scripts.benchmark_steering --against REVISION
 
-The engine does no work, so only thinksplit's own is timed. With `--against`, requests are also timed
-on that revision of the source, in turns with this one.
+The engine does no work, so only thinksplit's own is timed. With `--against`, requests are also
+timed on that revision of the source, in turns with this one.
 """
 
 import argparse
@@ -116,7 +116,8 @@ def compare_requests(revision: str | None, folder: Path) -> None:
     sources = [ROOT]
     if revision:
         archive = subprocess.check_output(["git", "archive", revision, "python_backend"], cwd=ROOT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
         sources.append(folder)
 
     def run(source: Path) -> dict[str, float]:

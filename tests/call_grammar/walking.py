@@ -71,6 +71,7 @@ def _fragments(model):
     syntax = next(iter(model.family.calls), None)
     ends = [getattr(syntax, name, "") for name in ("value_close", "quote", "call_close")]
     ends += [getattr(syntax, "tag_prefix", "") + "</", f"\n{ends[0]}", CDATA_CLOSE + ends[0]]
+    ends += [frame.after_last_call]
     closing = [model.encode(text) for text in (*ends, *_CLOSING, *"]}" * 3)]
     awkward = [model.encode(Plain(text)) for text in (*markers, *_AWKWARD)]
     return closing, [*closing[:-6], *map(model.encode, markers), *awkward]

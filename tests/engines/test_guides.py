@@ -69,3 +69,24 @@ def test_only_unknown_formats_are_dropped_and_nothing_that_looks_like_one():
     kept = {"format": {"const": literal}, "b": {"enum": [literal]}, "c": {"format": "date"}}
     source = source_for_llguidance(schema({"properties": kept | {"d": {"format": "path"}}}))
     assert json.loads(source)["properties"] == kept | {"d": {}}
+
+
+@pytest.mark.parametrize(
+    ("keyword", "bad"),
+    [
+        ("uniqueItems", {"type": "array", "uniqueItems": True}),
+        ("pattern", {"type": "string", "pattern": "(?=a)b"}),
+        ("oneOf", {"oneOf": [{"type": "integer"}, {"type": "number"}]}),
+        ("propertyNames", {"type": "object", "propertyNames": {"maxLength": 2}}),
+    ],
+)
+def test_a_refusal_gives_the_path_of_its_keyword(keyword, bad):
+    good = {"oneOf": [{"type": "string", "pattern": "^a"}, {"type": "null"}]}
+    with pytest.raises(RequestError, match=f"at #/properties/b~1c/items/{keyword}$"):
+        grammar_of(schema({"properties": {"a": good, "b/c": {"items": bad}, "d": good}}))
+
+
+def test_a_guide_is_not_refused_for_what_constrains_nothing():
+    record = {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": {}}
+    optional = {"anyOf": [{"not": {}}, {"type": "array", "uniqueItems": False}]}
+    assert grammar_of(schema({"properties": {"a": record, "b": optional}}))

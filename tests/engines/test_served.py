@@ -11,7 +11,7 @@ from tests.engines.inflight import journal, write_backend_model
 from tests.engines.rigs import reasoning_model, write_stand_in_ensemble
 from tests.server.recordings import TOOLS
 from tests.servers import Server, wait_until
-from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER
+from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, UNENFORCED_HEADER
 
 STREAMS = 256
 SCRIPTS = {
@@ -157,3 +157,56 @@ def test_under_tool_choice_none_the_tools_stay_and_the_opener_is_banned(server, 
     assert kept.usage.prompt_tokens == free.usage.prompt_tokens
     assert kept.choices[0].message.reasoning_content == "Look it up."
     assert "<tool_call>" not in kept.choices[0].message.content
+
+
+def tide_tool(strict, **port):
+    schema = {"properties": {"port": {"enum": ["Oban"], **port}}, "required": ["port"]}
+    return {"name": "tide_times", "parameters": schema, "strict": strict}
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    ("engine", "strict", "is_held", "unenforced"),
+    [
+        ("llm_api", True, True, "tide_times#/properties/port/not"),
+        ("llm_api", False, False, None),
+        ("relay", True, False, "tide_times#"),
+    ],
+)
+def test_a_strict_call_is_held_where_the_engine_can(
+    server, stream, engine, strict, is_held, unenforced
+):
+    tools = [{"type": "function", "function": tide_tool(strict, **{"not": {"const": "Wick"}})}]
+    asked = request(engine, "Tides?", temperature=0, tools=tools, stream=stream, max_tokens=60)
+    response = server.http.post("/v1/chat/completions", json=asked)
+    assert "Look" in response.text and '"finish_reason":"tool_calls"' in response.text
+    assert ("port" in response.text, response.headers.get(UNENFORCED_HEADER)) == (
+        is_held,
+        unenforced,
+    )
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_allowed_tools_in_both_apis(server, mode):
+    functions = [tide_tool(False), {"name": "ring"}]
+    tools = [{"type": "function", "function": each} for each in functions]
+    fields = {"temperature": 0, "parallel_tool_calls": False}
+    chat = server.openai.chat.completions.create(
+        **request("llm_api", "Tides?", tools=tools, **fields),
+        tool_choice={"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools[1:]}},
+    )
+    flat = [{"type": "function"} | each for each in functions]
+    choice = {"type": "allowed_tools", "mode": mode, "tools": flat[1:]}
+    response = server.openai.responses.create(
+        model="llm_api", input="Tides?", tools=flat, tool_choice=choice, **fields
+    )
+    assert chat.choices[0].message.tool_calls[0].function.name == response.output[-1].name == "ring"
+    assert response.tool_choice.mode == mode
+
+
+def test_a_strict_tool_of_the_responses_api_is_held(server):
+    tools = [{"type": "function"} | tide_tool(True)]
+    response = server.openai.responses.create(
+        model="llm_api", input="Tides?", tools=tools, temperature=0, parallel_tool_calls=False
+    )
+    assert json.loads(response.output[-1].arguments) == {"port": "Oban"}

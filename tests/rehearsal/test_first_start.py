@@ -191,5 +191,9 @@ def test_guides_work_with_the_image_s_llguidance(image):
     assert image.versions()["llguidance"] == PINS["llguidance"]
     image.succeed("python3", "-m", "pip", "install", "pytest", "pytest-timeout")
     files = [ROOT / "tests" / "engines" / f"test_{name}.py" for name in ("guides", "tensorrt_llm")]
-    chosen = ["-k", "guide", "-p", "no:cacheprovider", "--quiet"]
+    files += [ROOT / "tests" / "call_grammar" / f"test_{name}.py" for name in ("walks", "schemas")]
+    grammars = (
+        "smollm2 and (qwen3_coder or gemma4 or lfm2 or minimax_m3 or gpt_oss) or attributes-None"
+    )
+    chosen = ["-k", f"guide or {grammars}", "-p", "no:cacheprovider", "--quiet"]
     print(image.succeed("python3", "-m", "pytest", *files, *chosen))
