@@ -33,7 +33,7 @@ from thinksplit.splitter import Splitter
 ROOT = Path(__file__).parent.parent
 ROUNDS, TOKENS = 7, 1000
 FAMILIES = ("qwen3", "qwen3_5", "gemma4", "lfm2", "gpt_oss")
-CODE = 'for (const row of rows) {\n  if (row.size < 3) print("<b>small</b>");\n}\n' * 5
+CODE = 'for (const row of rows) {\n  if (row.size < 3) print("a small one");\n}\n' * 5
 
 
 def tools(count: int, strict: bool = False, salt: int = 0) -> list[dict[str, Any]]:
