@@ -124,6 +124,31 @@ def test_a_draft_on_which_the_turn_ends_is_a_call_and_is_held(free, reasoning, c
     assert turn.parts == (reasoning, content, [OBAN], "tool_calls")
 
 
+@pytest.mark.parametrize(
+    ("family", "prose", "opener"),
+    [("llama3", "Let me look.", "<|python_tag|>"), ("qwen3", "a <", ""), ("mistral", "See [", "")],
+)
+def test_a_call_in_the_middle_of_a_line_stays_a_call(family, prose, opener):
+    turn, _ = play(family, prose + opener + call_of(family, (OBAN[0], WRONG[1])))
+    assert turn.parts == ("", prose, [OBAN], "tool_calls")
+    assert play(family, "", tail=f"\n{prose}", tool_choice="required")[0].calls == [OBAN]
+
+
+@pytest.mark.parametrize(
+    ("family", "before"), [("deepseek_v4", "```\n{}```\n"), ("other_keys", "```\n<|START_ACTION|>\n")]
+)
+def test_a_call_right_after_a_draft_is_held(family, before):
+    wrong = call_of(family, (OBAN[0], WRONG[1]))
+    turn, _ = play(family, before.format(wrong) + wrong)
+    assert turn.calls == [OBAN]
+
+
+def test_a_model_that_repeats_what_is_taken_back_comes_to_an_end():
+    free = "`[THINK]" + call_of("mistral", OBAN)
+    _, engine = play("mistral", free, sampling={"thinking_token_budget": 1, "max_tokens": 20})
+    assert len(engine.legs) < 20
+
+
 def test_a_call_without_its_wrapper_is_held():
     turn, _ = play("qwen3_5", "Well.\n<function=tide_times>\n<parameter=port>\nWick")
     assert turn.parts == ("", "Well.", [OBAN], "tool_calls")

@@ -9,14 +9,14 @@ from thinksplit.call_grammar.lark import EMPTY, Rules, TooComplex
 from thinksplit.call_grammar.values import Array, Object, OtherKeys, Value
 from thinksplit.split.calls.schema import Shape
 
-BARE_KEY = "/[a-zA-Z_][a-zA-Z0-9_.-]*/"
+BARE_KEY = r"/[a-zA-Z0-9_$@][a-zA-Z0-9_$@.\/-]*/"
 """For a key that the model chooses, where no quotes stand around it."""
 
 _MOST_KEYS_IN_ANY_ORDER = 3
 _MOST_KEYS_IN_SEVERAL_ORDERS = 64
 # llguidance gives up when more than 2,000 rules could go on from one place.
 _MOST_OPEN_CHOICES = 400
-_WORDS = re.compile(r"[\w$@]([\w$@. \[\]-]*[\w$@.\]-])?")
+_WORDS = re.compile(r"-{0,2}[\w$@]([\w$@. \[\]-]*[\w$@.\]-])?")
 
 
 class ArgumentRules:

@@ -69,7 +69,7 @@ class CallGrammars:
         ids = {text: id for text, id in vocabulary.added.items() if id in compiled.lexicon.codes}
         # llguidance also takes any added token in angle brackets for a special one.
         special = [it for it in ids if ids[it] in vocabulary.special or it[0] + it[-1] == "<>"]
-        self._markers = Markers(ids, special)
+        self._markers = Markers(ids, special, (text for _, text in family.markers()))
         self._end_ids = compiled.end_ids
         self._end_tokens = [text for text, id in ids.items() if id in compiled.end_ids]
         frames = (family.call_frame(CallLabel(id, _POSITION, _POSITION)) for id in (_ID, ""))
@@ -146,7 +146,8 @@ class CallGrammars:
                 return BareKeyRules(rules, unspelled, syntax.quote)
             case PythonSyntax():
                 return PythonRules(rules, Unspelled(()))
-        return JsonRules(rules, Unspelled(()))
+        # Inside a string no marker counts, but the string's last quote could complete one.
+        return JsonRules(rules, self._markers.unspelled(it for it in bounds if '"' in it))
 
 
 def _arguments(

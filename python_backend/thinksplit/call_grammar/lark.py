@@ -33,8 +33,12 @@ class TooComplex(Exception):
 class Markers:
     """Spells a family's markers, with the tokens in them by id."""
 
-    def __init__(self, control_ids: Mapping[str, int], special: Collection[str]) -> None:
-        """`special` are those of the tokens that no pattern ever matches."""
+    def __init__(
+        self, control_ids: Mapping[str, int], special: Collection[str], texts: Iterable[str] = ()
+    ) -> None:
+        """`special` are the tokens that no pattern ever matches, and `texts` all the markers."""
+        # The splitter finds a marker only as it stands, with any line break inside it.
+        self._unbroken = sorted((text for text in texts if "\n" in text), key=len, reverse=True)
         self._expressions = {text: tokens([id]) for text, id in control_ids.items()}
         self._special = special
         longest_first = sorted(control_ids, key=len, reverse=True)
@@ -47,9 +51,10 @@ class Markers:
 
     def spaced(self, text: str, slots: Mapping[str, str] = {}) -> str:
         """Outer whitespace and line breaks are up to the model. `slots` map letters to rules."""
-        parts = re.split(f"({'|'.join([_FRAMING_SPACE, *slots])})", text)
+        cuts = [*map(re.escape, self._unbroken), _FRAMING_SPACE, *slots]
+        parts = re.split(f"({'|'.join(cuts)})", text)
         return " ".join(
-            slots.get(part) or (GAP if index % 2 else self.exactly(part))
+            slots.get(part) or (GAP if index % 2 and part.isspace() else self.exactly(part))
             for index, part in enumerate(parts)
             if part
         )

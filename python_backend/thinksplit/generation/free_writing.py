@@ -12,7 +12,7 @@ from thinksplit.generation.demands import Demands
 from thinksplit.generation.landmarks import Landmarks
 from thinksplit.generation.legs import Legs, Outcome, Writing
 from thinksplit.generation.transcript import Transcript, has_call
-from thinksplit.split.events import Content, Event
+from thinksplit.split.events import Content, Event, Reasoning
 from thinksplit.split.stream import Phase
 
 _MOST_BLANK_TOKENS = 32
@@ -46,6 +46,7 @@ class FreeWriting:
         self._watches_calls = demands.watches_calls
         self._false_stops = 0
         self._corrections = 0
+        self._last_start = -1
         self._can_divert = False
         self._ready: list[Output] = []
         self.owes_answer = False
@@ -59,6 +60,10 @@ class FreeWriting:
     async def write(self, can_divert: bool) -> Writing:
         """`can_divert` says whether anything can be done about `Cue.ASTRAY`."""
         legs, self._can_divert, self.call_start = self._legs, can_divert, 0
+        start = len(self._transcript.token_ids)
+        if start <= self._last_start:  # All was taken back, and the model may write it again.
+            self._corrections += 1
+        self._last_start = start
         self.cue = self._cue_at_rest()
         while not self.cue:
             leg = legs.propose(limit=self._limit(), stop_ids=self._stop_ids())
@@ -103,7 +108,7 @@ class FreeWriting:
         events = transcript.hold(token)
         if self._watches_calls:
             if events and not has_call(events):  # What was held has proved to be text.
-                self._ready += [] if self._may_be_framing(was_reasoning) else transcript.release(1)
+                self._ready += [] if self._may_be_framing(was_reasoning) else self._release(events)
             if self._opens_call(events) and (cue := self._cue_for_call()):
                 return cue
         if has_call(events):
@@ -114,6 +119,13 @@ class FreeWriting:
         if not (is_undecided or self._may_be_framing(was_reasoning)):
             self._ready += transcript.release()
         return self._cue_at_rest()
+
+    def _release(self, events: list[Event]) -> list[Output]:
+        """All but the last token, and a later opener that the splitter has yet to pass on."""
+        transcript = self._transcript
+        said = "".join(event.text for event in events if isinstance(event, Reasoning | Content))
+        undecided = self._landmarks.from_opener_beyond(said, transcript.held_text)
+        return transcript.release(but_last=transcript.count_last(undecided) or 1)
 
     def _may_be_framing(self, was_reasoning: bool) -> bool:
         """Whether the held tokens stand between the reasoning and an answer that is demanded."""

@@ -50,6 +50,14 @@ class Landmarks:
         token, syntax = self.opener_tokens[opener_id]
         return self._family.write_calls([Call(name, {})], syntax).partition(token)[2]
 
+    def from_opener_beyond(self, said: str, held: str) -> str:
+        """The end of the held text, from the first opener that is not among those in `said`."""
+        ends = [""]
+        for opener in self.openers:
+            _, *rest = held.split(opener)
+            ends.append("".join(opener + each for each in rest[said.count(opener) :]))
+        return max(ends, key=len)
+
     def call_start(self, prompt_end: str, held: str) -> int | None:
         """Where in the held text a call begins. None if the prompt has too much of it."""
         messages, frame = self._family.messages, self._family.forcing.call

@@ -21,6 +21,7 @@ from thinksplit.generation.transcript import Transcript
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.scanner import Ending
 from thinksplit.split.stream import Phase
+from thinksplit.split.syntax import Call
 from thinksplit.splitter import Splitter
 
 log = logging.getLogger("thinksplit")
@@ -181,7 +182,21 @@ class SteeredTurn:
                 and answer.close.strip() not in inside
             ):
                 return answer.close
-        return self._way_out()
+        return self._way_out() or self._break_before_call()
+
+    def _break_before_call(self) -> str:
+        """In the middle of a line, a call without markers is text. So is any in inline code."""
+        tools = self._demands.split.tools
+        call = self._family.write_calls([Call(tools[0]["function"]["name"], {})])
+
+        def is_read(text: str) -> bool:
+            token_ids = self._legs.encode(text)
+            return self._transcript.would_call(
+                lambda stream: [*stream.feed(token_ids), *stream.finish("stop")], tools
+            )
+
+        rest = call.removeprefix(self._transcript.overlap(call))
+        return "\n" if not is_read(rest) and is_read(f"\n{call}") else ""
 
     def _is_answer_open(self) -> bool:
         transcript = self._transcript

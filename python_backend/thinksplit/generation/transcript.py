@@ -5,6 +5,9 @@ back never were, and the model goes on as if it had not written them.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
 
 from thinksplit.engines.base import Output
 from thinksplit.split.events import CallStart, Event
@@ -20,7 +23,8 @@ class Transcript:
     def __init__(self, splitter: Splitter, prompt_ids: list[int], options: SplitOptions) -> None:
         self._splitter = splitter
         self._tail = splitter.prompt_tail(prompt_ids)
-        self.prompt_end = self._text(prompt_ids[-_TOKENS_IN_VIEW:])
+        self._last_prompt_ids = prompt_ids[-_TOKENS_IN_VIEW:]
+        self.prompt_end = self._text(self._last_prompt_ids)
         self._options = options
         self._held: list[Output] = []
         self.token_ids: list[int] = []
@@ -59,6 +63,14 @@ class Transcript:
         released, self._held = self._held[:count], self._held[count:]
         return released
 
+    def count_last(self, text: str) -> int:
+        """How many tokens it takes to cover this end of the held text."""
+        left, count = len(text.encode(errors="surrogateescape")), 0
+        while left > 0:
+            count += 1
+            left -= len(self._bytes(self._held[-count].token_ids))
+        return count
+
     def take_back(self, kept_length: int = 0) -> str:
         """Drop the held tokens, but for those within the first characters of their text.
 
@@ -94,15 +106,21 @@ class Transcript:
 
     def overlap(self, text: str) -> str:
         """The longest start of the text that has just been written, as Functionary's `>>>` has."""
-        last = self.last_text
-        return next(text[:end] for end in range(len(text), -1, -1) if last.endswith(text[:end]))
+        lexicon = self._splitter.compiled.lexicon  # To it, no text is the start of a control token.
+        last, _ = lexicon.decode([*self._last_prompt_ids, *self.token_ids[-_TOKENS_IN_VIEW:]])
+        text = lexicon.encode(text)
+        starts = (text[:end] for end in range(len(text), -1, -1))
+        return lexicon.spell(next(filter(last.endswith, starts)))
 
-    def would_call(self, go_on: Callable[[Stream], list[Event]]) -> bool:
+    def would_call(
+        self, go_on: Callable[[Stream], list[Event]], tools: tuple[dict[str, Any], ...] = ()
+    ) -> bool:
         """Whether a call starts if the turn goes on like that. Nothing is changed."""
-        return has_call(go_on(self._new_watcher()))
+        return has_call(go_on(self._new_watcher(tools)))
 
-    def _new_watcher(self) -> Stream:
-        watcher = self._splitter.open(self._tail, self._options)
+    def _new_watcher(self, tools: tuple[dict[str, Any], ...] = ()) -> Stream:
+        options = replace(self._options, tools=tools) if tools else self._options
+        watcher = self._splitter.open(self._tail, options)
         if self.token_ids:
             watcher.feed(self.token_ids)
         return watcher

@@ -46,7 +46,11 @@ class Lexicon:
 
     def encode_marker(self, marker: str) -> str:
         """A family's marker, as it appears in decoded text."""
-        return self._control.sub(lambda token: self._code_of[token[0]], marker.strip())
+        return self.encode(marker.strip())
+
+    def encode(self, text: str) -> str:
+        """The opposite of `spell`, for a text whose control tokens are all real."""
+        return self._control.sub(lambda token: self._code_of[token[0]], text)
 
     def spell(self, text: str) -> str:
         """Decoded text as the user sees it, with control tokens that turned out to be literal."""
