@@ -37,7 +37,9 @@ class PromptEncoder:
         secret = secrets.token_hex(8)
         self._aliases = {text: f"<{secret}:{n}>" for n, text in enumerate(self.control_tokens)}
 
-    def encode(self, text: str, literal_spans: Iterable[Sequence[int]] = ()) -> list[int]:
+    def encode(
+        self, text: str, literal_spans: Iterable[Sequence[int]] = (), adds_bos: bool = True
+    ) -> list[int]:
         """A whole prompt. A control token that touches a literal span is spelled out."""
         require_unicode(text)
         spans = _checked_spans(literal_spans, len(text))
@@ -45,7 +47,7 @@ class PromptEncoder:
             ids = self._knows_only_aliases.encode(self._alias_real_tokens(text, spans))
         else:
             ids = _encode(self._tokenizer, text)
-        if self._bos_id is None:
+        if self._bos_id is None or not adds_bos:
             return ids
         start = next((at for at, token in enumerate(ids) if token != self._bos_id), len(ids))
         return [self._bos_id, *ids[start:]]

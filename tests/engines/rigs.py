@@ -37,6 +37,18 @@ def reasoning_model(folder, scripts, **config):
     return folder
 
 
+def write_adapter(model, folder, **options):
+    """A real LoRA adapter with random weights, large enough to change what the model says."""
+    import peft
+    import transformers
+
+    options = {"r": 4, "lora_alpha": 64, "target_modules": ["q_proj", "v_proj"]} | options
+    network = transformers.AutoModelForCausalLM.from_pretrained(model)
+    config = peft.LoraConfig(init_lora_weights=False, **options)
+    peft.get_peft_model(network, config).save_pretrained(folder)
+    return folder
+
+
 def write_stand_in_ensemble(repository, model, name):
     flags = ["--name", name, "--served-model-name", name, "--engine", "tensorrt_llm"]
     assert main(["init", str(model), str(repository), *flags]) == 0

@@ -12,8 +12,9 @@ import torch
 import transformers
 
 from tests.engines.contract import FRANCE
-from tests.engines.rigs import run, scripted_model, setup_for
+from tests.engines.rigs import run, scripted_model, setup_for, write_adapter
 from tests.engines.test_transformers import TINY
+from thinksplit.engines.adapters import Adapter
 from thinksplit.engines.base import check_fields
 from thinksplit.engines.relay.engine import RelayEngine
 from thinksplit.engines.replay.engine import ReplayEngine
@@ -36,6 +37,7 @@ EXAMPLES = {
     "ignore_eos": True,
     "logprobs": 0,
     "cache_salt": "tenant",
+    "lora": "pirate",
 }
 """A value other than the neutral one, for every field."""
 
@@ -120,6 +122,7 @@ def tiny_model(tmp_path_factory):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model("llama", **TINY)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    write_adapter(folder, folder / "pirate")
     return folder
 
 
@@ -137,7 +140,8 @@ def play(scripted, tiny_model, double, monkeypatch):
 
     def play(engine, scenario, **options):
         setup = setups[engine]
-        return run(engine, replace(setup, options=setup.options | options), scenario)
+        options, adapters = setup.options | options, {"pirate": Adapter.open(tiny_model / "pirate")}
+        return run(engine, replace(setup, options=options, adapters=adapters), scenario)
 
     return play
 
@@ -167,7 +171,7 @@ def test_tensorrt_llm(play, double, name, version, options, ignored, refused):
 @each_field
 def test_relay(play, name):
     found = play(RelayEngine, lambda rig: fate(rig, name, sent_to_the_backend))
-    assert found == expected(name, ["min_p"], ["cache_salt"])
+    assert found == expected(name, ["min_p"], ["cache_salt", "lora"])
 
 
 @each_field
@@ -189,7 +193,7 @@ def test_replay(play, name):
         assert found == "no effect"  # There is no cache for a salt to divide.
     else:
         tuning = (*PENALTIES, "temperature", "top_p", "top_k", "min_p", "seed")
-        assert found == expected(name, tuning, ["logit_bias", "logprobs"])
+        assert found == expected(name, tuning, ["logit_bias", "logprobs", "lora"])
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

@@ -210,3 +210,41 @@ def test_a_strict_tool_of_the_responses_api_is_held(server):
         model="llm_api", input="Tides?", tools=tools, temperature=0, parallel_tool_calls=False
     )
     assert json.loads(response.output[-1].arguments) == {"port": "Oban"}
+
+
+YES, GRAMMAR = {"const": "yes"}, 'root ::= "y" "es"'
+
+
+@pytest.mark.parametrize(
+    ("fields", "content"),
+    [
+        ({"guided_json": YES}, '"yes"'),
+        ({"guided_json": json.dumps(YES)}, '"yes"'),
+        ({"guided_regex": "y[e]s"}, "yes"),
+        ({"guided_choice": ["(1.5 + 1)?"]}, "(1.5 + 1)?"),
+        ({"guided_grammar": GRAMMAR}, "yes"),
+        ({"structured_outputs": {"json": YES}, "response_format": {"type": "json_object"}}, '"yes"'),
+        ({"structured_outputs": {"choice": ["yes"]}}, "yes"),
+        ({"response_format": {"type": "json", "schema": YES}}, '"yes"'),
+        ({"response_format": {"type": "json_schema", "json_schema": YES}}, '"yes"'),
+        ({"response_format": {"type": "regex", "regex": "yes"}}, "yes"),
+        ({"response_format": {"type": "ebnf", "ebnf": GRAMMAR}}, "yes"),
+    ],
+)
+def test_each_spelling_of_a_guide_binds_after_the_reasoning(server, fields, content):
+    asked = request("llm_api", "Number 7?", temperature=0, **fields)
+    message = server.http.post("/v1/chat/completions", json=asked).json()["choices"][0]["message"]
+    assert (message["reasoning_content"], message["content"]) == ("It was 7.", content)
+
+
+@pytest.mark.parametrize("field", ["guided_json", "guided_regex", "guided_grammar"])
+def test_a_bad_guide_is_named_as_it_was_spelled(server, field):
+    answer = server.http.post("/v1/chat/completions", json=request("llm_api", "Hi", **{field: "("}))
+    assert (answer.status_code, answer.json()["error"]["param"]) == (400, field), answer.text
+
+
+def test_anthropics_usage_counts_cached_tokens_apart(server):
+    asked = request("llm_api", "Tell me more. " * 30 + "Cold?", temperature=0)
+    first, second = (server.http.post("/v1/messages", json=asked).json()["usage"] for _ in "12")
+    assert first["cache_read_input_tokens"] == 0 < second["cache_read_input_tokens"]
+    assert first["input_tokens"] == second["input_tokens"] + second["cache_read_input_tokens"]

@@ -43,6 +43,7 @@ def qwen3(opener):
         {"match": "[broken call]", "text": turn("Ask.", (CALL % "Oban").replace('"}}', ""))},
         {"match": "[repair]", "text": turn(f"Not {CALL % 'Wick'} but", CALL % 'The "Oban" pier')},
         {"match": "[draft]", "text": turn(f"Perhaps {CALL % LONG_THOUGHT} but no.", "391")},
+        {"match": "[special]", "text": turn("Box it.", "a<|box_start|>b")},
         {"match": "[json]", "text": turn(THOUGHT, '{"port": "Oban"}')},
         {"match": "[bare json]", "text": '{"port": "Oban"}<|im_end|>'},
         {"match": "[long thought]", "text": turn(LONG_THOUGHT, "391")},

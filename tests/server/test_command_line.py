@@ -116,7 +116,7 @@ def test_a_taken_port(model, replay, flag):
         (["MODEL", "--engine", "tensorrt_llm"], "[tensorrt-llm]"),
         (["MODEL", "--engine", "replay"], "--replay FILE"),
         (["MODEL", "--family", "qwen"], "qwen3"),
-        (["MODEL", "--lora-separator", "_"], "--lora-separator"),
+        (["MODEL", "--backend", "vllm", "--lora-separator", "_"], "--backend vllm"),
         (["MODEL", "--backend", "vllm"], "--backend vllm"),
         (["MODEL", "--openai-restricted-api", "all", "key", "value"], "Unknown API 'all'"),
         ([], "MODEL"),

@@ -58,7 +58,7 @@ BAD_FIELDS = [
     ({"response_format": schema_format({"pattern": f"a{{{10**20}}}"})}, "schema"),
     ({"chat_template": "{{ 1 }}"}, "chat_template"),
     ({"chat_template_kwargs": {"messages": []}}, "messages"),
-    ({"lora_request": {"name": "x"}}, "LoRA"),
+    ({"lora_request": {"name": "x"}}, "lora_request"),
 ]
 
 

@@ -77,7 +77,8 @@ def check_item_events(events, item):
 
 def final_response(text):
     """The response that a stream ends with, once all its events are shown to add up to it."""
-    created, in_progress, *of_items, last = checked_events(text)
+    events = [each for each in checked_events(text) if "summary_index" not in each]
+    created, in_progress, *of_items, last = events
     response = last["response"]
     if response["status"] == "failed":
         error = of_items.pop()
@@ -210,7 +211,7 @@ def test_items_make_the_same_prompt_as_chat_messages(server):
     messages = [{"role": "system", "content": "Be brief."}, user("[calls]"), turn]
     for call in turn["tool_calls"]:
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "06:10"})
-    function = {name: value for name, value in TIDE_TIMES.items() if name != "strict"}
+    function = {name: TIDE_TIMES[name] for name in ("name", "description", "parameters", "strict")}
     reply = chat(server, messages, tools=[{"type": "function", "function": function}])
     assert response["usage"]["input_tokens"] == reply.completion.usage.prompt_tokens
 
@@ -285,12 +286,12 @@ def test_what_codex_sends_is_accepted(server):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"previous_response_id": 1}, "previous_response_id"),
         ({"conversation": "conv_1"}, "conversation is not"),
         ({"background": True}, "background"),
         ({"prompt": {"id": "pmpt_1"}}, "stored prompts"),
-        ({"tools": [TIDES, {"type": "web_search"}]}, "tools.1: the tool web_search"),
-        ({"tools": [{"type": "mcp", "server_label": "x"}]}, "mcp"),
+        ({"tools": [TIDES | {"type": "funktion"}]}, "tools.0: the tool tide_times"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "needs tools"),
         ({"tools": TOOLS}, "needs a name"),
         ({"tools": [TIDES, TIDES]}, "two are named tide_times"),
         ({"tools": [HARBOUR | {"tools": [HARBOUR]}]}, "another namespace"),
@@ -304,7 +305,7 @@ def test_what_codex_sends_is_accepted(server):
             },
             "several namespaces",
         ),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "item_reference"),
+        ({"input": [{"type": "item_reference"}]}, "item_reference"),
         ({"input": [{"type": "web_search_call", "id": "ws_1"}]}, "web_search_call"),
         ({"input": [user([{"type": "input_image", "image_url": "data:,"}])]}, "input_image"),
         ({"input": [{"type": "reasoning", "encrypted_content": "thinksplit.1.%"}]}, "damaged"),

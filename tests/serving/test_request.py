@@ -19,7 +19,7 @@ from thinksplit.protocol.sampling import Sampling
 from thinksplit.split.events import CallArguments, CallStart, Content, Finish, Reasoning
 
 LEAST = {"messages": [{"role": "user", "content": "Hi"}], "prompt": "Hi", "input": "Hi"}
-FIELDS = [name for name in Sampling.__struct_fields__ if name != "logprobs"]
+FIELDS = [name for name in Sampling.__struct_fields__ if name not in ("logprobs", "lora")]
 
 
 def parse(shape, **fields):

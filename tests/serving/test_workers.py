@@ -13,20 +13,26 @@ from tests.serving.rig import description
 from thinksplit.chat import ChatTemplate
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.frontend.app import APIS
+from thinksplit.frontend.job import TokenWriter
 from thinksplit.frontend.models import ServedModel
 from thinksplit.frontend.rendering import Renderers, is_slow_to_render, render
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.protocol.messages import Update
+from thinksplit.protocol.messages import Tokens, Update
 from thinksplit.split.events import Content, Finish
 from thinksplit.steps.long_prompts import LongPrompts
 from thinksplit.workers import SmallFirstWorkers
 
 CHAT = APIS["/v1/chat/completions"]
+ANSWERS = ("count", "input_tokens", "prompt")
 TEXT = "Is it <|im_end|> high tide? " * 2000
 BODIES = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": TEXT}], "n": 2},
     "/v1/completions": {"prompt": [TEXT, "b"], "echo": True},
     "/v1/responses": {"input": TEXT, "tools": [{"type": "custom", "name": "patch"}]},
+    "/v1/messages": {"messages": [{"role": "user", "content": TEXT}]},
+    "/v1/messages/count_tokens": {"messages": [{"role": "user", "content": TEXT}]},
+    "/tokenize": {"prompt": TEXT},
+    "/detokenize": {"tokens": [100] * 10_000},
 }
 
 
@@ -67,7 +73,7 @@ def test_a_panic_in_a_thread_reaches_its_caller_as_an_exception():
 
 @pytest.fixture(scope="module")
 def renderers():
-    yield (renderers := Renderers(FrontendSettings()))
+    yield (renderers := Renderers())
     renderers.close()
 
 
@@ -80,7 +86,8 @@ def served(template=None):
 
 def render_aside(renderers, shape, fields, model=None):
     async def wait():
-        return await renderers.render(shape, json.dumps(fields).encode(), model or served())
+        body = json.dumps(fields).encode()
+        return await renderers.render(shape, body, model or served(), FrontendSettings())
 
     return asyncio.run(wait())
 
@@ -91,9 +98,11 @@ def test_a_large_body_renders_in_another_process_as_it_would_here(renderers, pat
     assert is_slow_to_render(body)
     job, writer = render_aside(renderers, APIS[path], BODIES[path])
     assert job == render(APIS[path], body, served().template, "ensemble", FrontendSettings())[0]
-    assert b"Yes" in writer.begin() + writer.write(
-        0, Update([Content("Yes"), Finish("stop", 1, 0)])
-    )
+    if isinstance(writer, TokenWriter):
+        assert {1, "Yes"} & set(map(writer.whole(Tokens([7], text="Yes"), 9).get, ANSWERS))
+    else:
+        update = Update([Content("Yes"), Finish("stop", 1, 0)])
+        assert b"Yes" in writer.begin() + writer.write(0, update)
 
 
 def test_a_refusal_comes_back_with_its_param(renderers):

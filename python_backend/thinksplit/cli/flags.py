@@ -13,7 +13,7 @@ from thinksplit.chat import EFFORTS, Thinking
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.engines.registry import ENGINES
 from thinksplit.errors import SetupError
-from thinksplit.frontend.settings import API_GROUPS, FrontendSettings
+from thinksplit.frontend.settings import API_GROUPS, FrontendSettings, ReasoningSummary
 from thinksplit.launch.repository import check_template
 from thinksplit.protocol.sampling import StrictTools
 from thinksplit.protocol.settings import Settings
@@ -42,6 +42,13 @@ def number(kind: Callable[[str], float], least: float, most: float = math.inf) -
 
 
 port = number(int, 1, 65535)
+
+
+def _adapter(text: str) -> tuple[str, str]:
+    name, _, folder = text.partition("=")
+    if not (name and folder):
+        raise argparse.ArgumentTypeError(f"expected NAME=FOLDER, not {text!r}")
+    return name, folder
 
 
 class ModelFlag:
@@ -73,6 +80,13 @@ MODEL_FLAGS = {
     ),
     "trust_remote_code": ModelFlag(
         "--trust-remote-code", action="store_true", help="let the engine run the model's code"
+    ),
+    "lora": ModelFlag(
+        "--lora",
+        type=_adapter,
+        action="append",
+        metavar="NAME=FOLDER",
+        help="serve a LoRA adapter as a model; repeatable",
     ),
     "max_live_requests": ModelFlag(
         "--max-live-requests",
@@ -149,6 +163,32 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--reasoning-field", choices=("reasoning_content", "reasoning"), default="reasoning_content"
     )
+    add(
+        "--reasoning-summary",
+        choices=get_args(ReasoningSummary),
+        default="request",
+        help="when a response has its reasoning as a summary too, or only as that (request)",
+    )
+    add(
+        "--images",
+        choices=("refuse", "note"),
+        default="refuse",
+        help="refuse a request that has one, or show the model a note in its place (refuse)",
+    )
+    add(
+        "--response-store-bytes",
+        type=number(int, 0),
+        default=FrontendSettings.store_bytes,
+        metavar="BYTES",
+        help="memory for responses that later requests refer to; 0 stores none (%(default)s)",
+    )
+    add(
+        "--response-store-seconds",
+        type=number(float, 1),
+        default=FrontendSettings.store_seconds,
+        metavar="SECONDS",
+        help="how long a response is kept after its last use (%(default)s)",
+    )
     add("--thinking", choices=("on", "off", *EFFORTS), help="default: as the template has it")
     add("--default-chat-template-kwargs", type=_json_object, default={}, metavar="JSON")
     add(
@@ -196,12 +236,10 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=("tensorrtllm", "vllm"), help="only tensorrtllm")
     add("--tool-call-parser", choices=("llama3", "mistral"), help="the same as --family")
     add("--max-tool-call-parse-bytes", metavar="N", help="has no effect")
-    add("--lora-separator", metavar="TEXT", help="LoRA is not supported")
+    add("--lora-separator", metavar="TEXT", help="name an adapter MODEL, TEXT, NAME in one word")
 
 
 def check_stock_flags(args: argparse.Namespace) -> None:
-    if args.lora_separator is not None:
-        raise SetupError("--lora-separator does not apply: LoRA is not supported")
     if args.backend == "vllm":
         raise SetupError("--backend vllm does not apply: choose an engine with --engine")
     if args.max_tool_call_parse_bytes is not None:
@@ -219,7 +257,17 @@ def engine_name(args: argparse.Namespace) -> str:
 def model_settings(args: argparse.Namespace) -> Settings:
     """The settings of a command that has `MODEL`, the model's flags and the default flags."""
     fields = {field: getattr(args, field) for field in MODEL_FLAGS}
-    return settings_for(args.model, args, **fields | {"engine": engine_name(args)})
+    fields |= {"engine": engine_name(args), "lora": _adapters(args)}
+    return settings_for(args.model, args, **fields)
+
+
+def _adapters(args: argparse.Namespace) -> dict[str, str]:
+    folders: dict[str, str] = {}
+    for name, folder in args.lora or []:
+        if name in (*folders, args.served_name or args.model, "ensemble"):
+            raise SetupError(f"--lora {name}={folder}: a model or an adapter has that name already")
+        folders[name] = folder
+    return folders
 
 
 def settings_for(model: str, default_flags: argparse.Namespace, **fields: object) -> Settings:
@@ -257,7 +305,12 @@ def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
         api_keys=tuple(keys),
         triton_key=args.triton_key or os.environ.get("THINKSPLIT_TRITON_KEY") or None,
         restricted=_restrictions(args.openai_restricted_api),
+        store_bytes=args.response_store_bytes,
+        store_seconds=args.response_store_seconds,
         reasoning_field=args.reasoning_field,
+        reasoning_summary=args.reasoning_summary,
+        notes_images=args.images == "note",
+        lora_separator=args.lora_separator or "",
         thinking=Thinking(args.thinking == "on") if is_switch else Thinking(None, args.thinking),
         template_kwargs=args.default_chat_template_kwargs,
         protect_text=not args.allow_control_tokens,

@@ -19,6 +19,7 @@ _SHARED_FLAGS = (
     "http_max_input_size",
     "chat_template",
     "tokenizer",
+    "lora_separator",
 )
 """`thinksplit frontend` has these under the same names. An older `main.py` lacks some."""
 

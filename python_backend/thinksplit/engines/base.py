@@ -1,10 +1,11 @@
 """The contract between the engine step and whatever generates tokens."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from thinksplit.checkpoint import Checkpoint
+from thinksplit.engines.adapters import Adapter
 from thinksplit.errors import RequestError
 from thinksplit.protocol.sampling import Guide, Sampling, TokenLogprobs
 from thinksplit.split.scanner import Ending
@@ -57,6 +58,8 @@ class EngineSetup:
     trust_remote_code: bool = False
     refuses_ignored_fields: bool = False
     """Whether a request is refused if the engine would ignore one of its fields."""
+    adapters: Mapping[str, Adapter] = field(default_factory=dict)
+    """By the name that `Sampling.lora` gives."""
 
 
 class Engine(Protocol):

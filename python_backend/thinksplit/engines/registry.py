@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from thinksplit.checkpoint import Checkpoint
+from thinksplit.engines.adapters import Adapter
 from thinksplit.engines.base import Engine, EngineSetup
 from thinksplit.errors import SetupError
 from thinksplit.protocol.settings import Settings
@@ -70,7 +71,14 @@ def engine_setup(settings: Settings, checkpoint: Checkpoint, splitter: Splitter)
         options=options,
         trust_remote_code=settings.trust_remote_code,
         refuses_ignored_fields=refuses,
+        adapters=read_adapters(settings),
     )
+
+
+def read_adapters(settings: Settings) -> dict[str, Adapter]:
+    if settings.lora and settings.engine in ("replay", "relay"):
+        raise SetupError(f"--lora does not go with the {settings.engine} engine")
+    return {name: Adapter.open(folder) for name, folder in settings.lora.items()}
 
 
 def build_engine(name: str, setup: EngineSetup, splitter: Splitter) -> Engine:

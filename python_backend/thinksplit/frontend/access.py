@@ -10,17 +10,24 @@ from thinksplit.frontend.settings import FrontendSettings
 
 def check_access(settings: FrontendSettings, group: str, headers: Headers) -> None:
     # Probes and scrapers have no API key. `--openai-restricted-api` can close their routes too.
-    if settings.api_keys and group not in ("health", "metrics"):
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        given = key.strip() if scheme.lower() == "bearer" else ""
-        if not any(_is_same(given, each) for each in settings.api_keys):
-            message = "Missing or wrong API key. Send it as 'Authorization: Bearer KEY'."
-            raise HttpError(401, message, code="invalid_api_key")
+    needs_key = settings.api_keys and group not in ("health", "metrics")
+    if needs_key and not api_key_in(headers, settings):
+        message = "Missing or wrong API key. Send it as 'Authorization: Bearer KEY' or 'x-api-key'."
+        raise HttpError(401, message, code="invalid_api_key")
     if group in settings.restricted:
         header, value = settings.restricted[group]
         if not _is_same(headers.get(header.lower(), ""), value):
             message = f"This API is restricted, expecting header '{header}' with valid value"
             raise HttpError(401, message, code="unauthorized_access")
+
+
+def api_key_in(headers: Headers, settings: FrontendSettings) -> str:
+    """The request's valid key, or "". To a server that has no keys, any is valid."""
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    for key in (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key")):
+        if key and (not settings.api_keys or any(_is_same(key, it) for it in settings.api_keys)):
+            return key
+    return ""
 
 
 def _is_same(given: str, expected: str) -> bool:

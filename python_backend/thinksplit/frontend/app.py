@@ -4,7 +4,8 @@ import asyncio
 import logging
 import urllib.request
 from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -16,18 +17,23 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive
 
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
-from thinksplit.frontend.access import check_access
+from thinksplit.frontend.access import api_key_in, check_access
 from thinksplit.frontend.apis.chat import ChatRequest
 from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
 from thinksplit.frontend.apis.completions import CompletionRequest
-from thinksplit.frontend.apis.responses.request import ResponsesRequest
+from thinksplit.frontend.apis.messages.request import CountTokensRequest, MessagesRequest
+from thinksplit.frontend.apis.responses.history import History
+from thinksplit.frontend.apis.responses.request import ResponsesRequest, settings_for_client
+from thinksplit.frontend.apis.responses.writer import ResponseWriter
+from thinksplit.frontend.apis.tokens import DetokenizeRequest, TokenizeRequest
 from thinksplit.frontend.body import discard_body, plain_json, read_address, read_body
-from thinksplit.frontend.door import Door
+from thinksplit.frontend.door import Door, Ticket
 from thinksplit.frontend.errors import HttpError, Overloaded
+from thinksplit.frontend.job import Job, TokenWriter, Writer
 from thinksplit.frontend.models import Models, ServedModel
 from thinksplit.frontend.openapi import openapi_document
 from thinksplit.frontend.rendering import Rendered, Renderers, is_slow_to_render, render
-from thinksplit.frontend.run import Run
+from thinksplit.frontend.run import Run, submissions_of
 from thinksplit.frontend.run_response import (
     IGNORED_FIELDS_HEADER,
     UNENFORCED_HEADER,
@@ -36,6 +42,7 @@ from thinksplit.frontend.run_response import (
     wait_for_disconnect,
 )
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.store import Store
 from thinksplit.frontend.triton_client import Triton, TritonClient
 
 log = logging.getLogger("thinksplit")
@@ -44,28 +51,35 @@ APIS: dict[str, type[ApiRequest]] = {
     "/v1/chat/completions": ChatRequest,
     "/v1/completions": CompletionRequest,
     "/v1/responses": ResponsesRequest,
+    "/v1/messages": MessagesRequest,
+    "/v1/messages/count_tokens": CountTokensRequest,
+    "/tokenize": TokenizeRequest,
+    "/detokenize": DetokenizeRequest,
 }
-_API_TARGETS = {path.encode() for path in APIS}
+_API_PATHS = {path.encode() for path in APIS}
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
 
 
 class Frontend:
-    def __init__(self, settings: FrontendSettings, triton: Triton | None = None) -> None:
+    def __init__(
+        self, settings: FrontendSettings, triton: Triton | None = None, store: Store | None = None
+    ) -> None:
         self.triton = triton or TritonClient(settings.triton_url, settings.triton_key)
-        self.models = Models(self.triton, settings.chat_template)
+        self.models = Models(self.triton, settings.chat_template, settings.lora_separator)
+        self.store = store or Store(settings.store_bytes, settings.store_seconds)
         self.door = Door(settings.max_body_bytes)
         self.is_draining = False
         self.runs: set[Run] = set()
         """Those whose choices have not all ended."""
         self._settings = settings
-        self._renderers = Renderers(settings)
+        self._renderers = Renderers()
 
     def app(self) -> ASGIApp:
         route = self._route
         routes = [
             *(
-                route("POST", path, "inference", partial(self._generate, shape))
+                route("POST", path, "inference", partial(self._answer, shape))
                 for path, shape in APIS.items()
             ),
             route("POST", "/v1/embeddings", "inference", self._embeddings),
@@ -90,9 +104,9 @@ class Frontend:
             expose_headers=[IGNORED_FIELDS_HEADER, UNENFORCED_HEADER],
         )
 
-    def objection_to(self, target: bytes) -> str | None:
-        """Why a POST to this target is refused before anything else is read of it, if it is."""
-        return self.door.announce(self.models.loaded) if target in _API_TARGETS else None
+    def objection_to(self, path: bytes) -> str | None:
+        """Why a POST to this path is refused before anything else is read of it, if it is."""
+        return self.door.announce(self.models.loaded) if path in _API_PATHS else None
 
     def end_runs(self, failure: str | None = None) -> None:
         self.is_draining = True
@@ -116,25 +130,49 @@ class Frontend:
 
         return Route(path, endpoint, methods=[method])
 
-    async def _generate(self, shape: type[ApiRequest], request: Request) -> ASGIApp:
-        settings, door = self._settings, self.door
-        if objection := door.objection_to_any(self.models.loaded):
-            await discard_body(request, request.stream(), settings.max_body_bytes)
-            raise door.refusal(objection)
-        body = await read_body(request, settings.max_body_bytes, door)
-        body = plain_json(body, request.headers.get("content-encoding", ""))
+    async def _answer(self, shape: type[ApiRequest], request: Request) -> ASGIApp:
+        settings, body = self._settings, await self._read(request)
         name, choices = read_address(body)
-        model = self.models.find(name)
+        model, adapter = self.models.find_with_adapter(name)
+        history = None
+        if shape is ResponsesRequest:
+            history = History(self.store, settings, api_key_in(request.headers, settings))
+            body = await history.complete(body)
+            settings = settings_for_client(settings, model.description, request.headers)
         has_choices = "n" in shape.model_fields and 1 <= choices <= MAX_CHOICES
-        ticket = door.enter(model, len(body), choices if has_choices else 1)
+        ticket = self.door.enter(model, len(body), choices if has_choices else 1)
         try:
-            job, writer = await self._render(shape, body, model, request.receive)
-            ticket.hold_choices(job.choices)
+            job, writer = await self._render(shape, body, model, settings, request.receive)
             self._refuse_if_draining()
-            run = Run(model.channel(self.triton), job, writer.id, settings.defaults)
+            if isinstance(writer, TokenWriter):
+                answer = await self._tokenize(model, job, writer)
+                ticket.release()
+                return answer
+            if adapter:
+                job = replace(job, sampling=job.sampling | {"lora": adapter})
+            response = self._start(model, job, writer, ticket)
         except BaseException:
             ticket.release()
             raise
+        if history and isinstance(writer, ResponseWriter) and writer.is_stored:
+            history.keep_input()
+            response.before_end = partial(history.keep_output, writer.id, writer.output)
+        return response
+
+    async def _read(self, request: Request) -> bytes:
+        limit = self._settings.max_body_bytes
+        if objection := self.door.objection_to_any(self.models.loaded):
+            await discard_body(request, request.stream(), limit)
+            raise self.door.refusal(objection)
+        body = await read_body(request, limit, self.door)
+        return plain_json(body, request.headers.get("content-encoding", ""))
+
+    def _start(self, model: ServedModel, job: Job, writer: Writer, ticket: Ticket) -> RunResponse:
+        """The ticket is released when the run ends."""
+        ticket.hold_choices(job.choices)
+        run = Run(model.channel(self.triton), job, writer.id, self._settings.defaults)
+        for kind in job.left_out_tools:
+            _log_left_out(kind[:100])
 
         def end(run: Run) -> None:
             self.runs.discard(run)
@@ -142,15 +180,25 @@ class Frontend:
 
         self.runs.add(run)
         run.start(on_end=end, on_admission=ticket.end_waiting)
-        return RunResponse(run, writer, job.stream, settings.keep_alive_seconds)
+        return RunResponse(run, writer, job.stream, self._settings.keep_alive_seconds)
+
+    async def _tokenize(self, model: ServedModel, job: Job, writer: TokenWriter) -> Response:
+        (prompt,) = submissions_of(job, "", self._settings.defaults)
+        tokens = await self.triton.tokenize(model.steps[0], writer.command, prompt)
+        return json_response(writer.whole(tokens, model.description.context_length))
 
     async def _render(
-        self, shape: type[ApiRequest], body: bytes, model: ServedModel, receive: Receive
+        self,
+        shape: type[ApiRequest],
+        body: bytes,
+        model: ServedModel,
+        settings: FrontendSettings,
+        receive: Receive,
     ) -> Rendered:
         if not is_slow_to_render(body):
             await self.door.wait_for_turn()
-            return render(shape, body, model.template, model.description.name, self._settings)
-        rendering = self._renderers.render(shape, body, model)
+            return render(shape, body, model.template, model.description.name, settings)
+        rendering = self._renderers.render(shape, body, model, settings)
         leaving = asyncio.create_task(wait_for_disconnect(receive))
         try:
             either: list[asyncio.Future[Any]] = [rendering, leaving]
@@ -166,15 +214,15 @@ class Frontend:
         raise RequestError("embeddings are not supported: thinksplit serves text generation only")
 
     async def _list_models(self, _: Request) -> Response:
-        named = self.models.by_name()
-        if not named and self.models.failure:
+        cards = self.models.cards()
+        if not cards and self.models.failure:
             raise UnavailableError(self.models.failure)
-        cards = [model.card(name) for name, model in named.items()]
         return json_response({"object": "list", "data": cards})
 
     async def _get_model(self, request: Request) -> Response:
         name = request.path_params["name"]
-        return json_response(self.models.find(name).card(name))
+        model, _ = self.models.find_with_adapter(name)
+        return json_response(model.card(name))
 
     async def _load(self, request: Request) -> Response:
         name = request.path_params["name"]
@@ -217,7 +265,13 @@ async def refuse(request: Request, cause: Exception) -> Response:
     if request.method == "POST" and error.status != 499 and not isinstance(error, Overloaded):
         # Without the message, which may quote the request.
         log.info("request path=%r status=%d code=%s", request.url.path, error.status, error.code)
-    return json_response(error.body(), error.status, **headers, **error.headers())
+    body = error.body_for(request.url.path)
+    return json_response(body, error.status, **headers, **error.headers())
+
+
+@lru_cache(maxsize=256)
+def _log_left_out(kind: str) -> None:
+    log.warning("a request offers the hosted tool %r, which is left out of its prompt", kind)
 
 
 @cache

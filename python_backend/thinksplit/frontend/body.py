@@ -36,7 +36,7 @@ class _AddressFields(msgspec.Struct):
 
 async def read_body(request: Request, limit: int, door: Door) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
-        raise _too_large(limit)
+        raise too_large(limit)
     parts, size, stream = [], 0, request.stream()
     try:
         with door.upload() as grow_to:
@@ -44,7 +44,7 @@ async def read_body(request: Request, limit: int, door: Door) -> bytes:
                 parts.append(part)
                 size += len(part)
                 if size > limit:
-                    raise _too_large(limit)
+                    raise too_large(limit)
                 grow_to(size)
     except ClientDisconnect:
         raise HttpError(499, "the client has disconnected") from None
@@ -90,13 +90,17 @@ def read_address(body: bytes) -> Address:
     return Address(model or "", choices)
 
 
-def parse_body(body: bytes, shape: type[Body]) -> Body:
+def check_punctuation(body: bytes) -> None:
     # Tiny values take up to fifty times their size once parsed, and so does each bracket in a
     # string that could begin a control token. Only a prompt of about a million tokens has so many.
     if len(body) > MAX_PUNCTUATION and sum(map(body.count, _PUNCTUATION)) > MAX_PUNCTUATION:
         raise RequestError(f"the body has more than {MAX_PUNCTUATION} commas and brackets")
+
+
+def parse_body(body: bytes, shape: type[Body], context: object = None) -> Body:
+    check_punctuation(body)
     try:
-        return shape.model_validate(parse_json_object(body, "the body"))
+        return shape.model_validate(parse_json_object(body, "the body"), context=context)
     except ValidationError as error:
         # Of a union's branches, the one that got furthest is the one that was meant.
         fault = max(error.errors(), key=lambda e: (e["type"] == "value_error", len(e["loc"])))
@@ -107,7 +111,7 @@ def parse_body(body: bytes, shape: type[Body]) -> Body:
         raise RequestError(f"{param}: {message}".lstrip(": "), param=param or None) from None
 
 
-def _too_large(limit: int) -> HttpError:
+def too_large(limit: int) -> HttpError:
     message = f"Request content size exceeds the maximum allowed input size of {limit} bytes."
     return HttpError(413, f"{message} See --http-max-input-size.", code="content_too_large")
 

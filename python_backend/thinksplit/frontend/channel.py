@@ -373,6 +373,9 @@ def _joined(earlier: ChannelUpdate, later: ChannelUpdate) -> ChannelUpdate:
             update.logprobs = before.logprobs + update.logprobs
             update.ignored_fields += before.ignored_fields
             update.unenforced += before.unenforced
+            update.input_tokens = update.input_tokens or before.input_tokens
+            update.token_ids = before.token_ids + update.token_ids
+            update.prompt_ids += before.prompt_ids
         updates[number] = update
     return ChannelUpdate(later.index, updates, earlier.ended + later.ended, later.is_last)
 

@@ -227,28 +227,28 @@ class FrontendConnection(Connection):
 
         At ten times the load that can be served, that decides whether anything is served.
         """
-        if objection := self._objection_to(data):
+        head = self._whole_request(data)
+        if head and (objection := self._objection(path := head[1].partition(b"?")[0])):
             self._unset_keepalive_if_required()
             self._is_new, self._waited_seconds = False, 0
             self._all.wait_for(self)
-            self.transport.write(error_bytes(503, "unavailable", objection, is_last=False))
+            refusal = error_bytes(503, "unavailable", objection, path.decode(), is_last=False)
+            self.transport.write(refusal)
         else:
             super().data_received(data)
 
-    def _objection_to(self, data: bytes) -> str | None:
+    def _whole_request(self, data: bytes) -> re.Match[bytes] | None:
         """Only a read that is exactly one request can be answered without the parser."""
         if self._is_mid_request or self._owes_response or self.flow.write_paused:
             return None
         head = _PLAIN_POST.match(data)
-        if head and head.end() + int(head[2]) == len(data):
-            return self._objection(head[1])
-        return None
+        return head if head and head.end() + int(head[2]) == len(data) else None
 
 
 @lru_cache(maxsize=16)
-def error_bytes(status: int, code: str, message: str, *, is_last: bool) -> bytes:
+def error_bytes(status: int, code: str, message: str, path: str = "", *, is_last: bool) -> bytes:
     error = HttpError(status, message, code=code)
-    body = msgspec.json.encode(error.body())
+    body = msgspec.json.encode(error.body_for(path))
     headers = {"content-type": "application/json", "content-length": len(body)} | error.headers()
     lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"]
     lines += [f"{name}: {value}" for name, value in headers.items()]

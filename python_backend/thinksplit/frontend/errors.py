@@ -1,8 +1,18 @@
-"""Errors in OpenAI's shape."""
+"""Errors in OpenAI's shape, and in Anthropic's."""
 
 from typing import Any
 
 from thinksplit.errors import ContextLengthError, GenerationError, RequestError, UnavailableError
+
+ANTHROPIC_PATH = "/v1/messages"
+
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    500: "api_error",
+    503: "overloaded_error",
+}
 
 
 class HttpError(Exception):
@@ -34,6 +44,15 @@ class HttpError(Exception):
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         error = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
         return {"error": error}
+
+    def anthropic_body(self) -> dict[str, Any]:
+        kind = _ANTHROPIC_TYPES.get(self.status, "invalid_request_error")
+        # On these words, Claude Code compacts its conversation and tries again.
+        start = "prompt is too long: " if self.code == "context_length_exceeded" else ""
+        return {"type": "error", "error": {"type": kind, "message": f"{start}{self}"}}
+
+    def body_for(self, path: str) -> dict[str, Any]:
+        return self.anthropic_body() if path.startswith(ANTHROPIC_PATH) else self.body()
 
     def headers(self) -> dict[str, str]:
         return {"retry-after": "1"} if self.status == 503 else {}

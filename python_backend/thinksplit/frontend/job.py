@@ -1,30 +1,37 @@
 """The seam between the APIs and Triton: what any API asks for, and how it writes the answer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from thinksplit.chat import Prompt
 from thinksplit.errors import RequestError
-from thinksplit.protocol.messages import Update
+from thinksplit.protocol.messages import Tokenize, TokenOptions, Tokens, Update
 from thinksplit.protocol.sampling import Given
 from thinksplit.split.events import Finish
 
 MAX_REPEATED_BYTES = 64 * 2**20
 """Each choice is a stream, with its own copy of the prompt and the options."""
+COMMENT_LINE = b": alive\n\n"
+
+_BYTES_OF_ID = 4
 
 
 @dataclass(frozen=True)
 class Job:
-    prompts: list[Prompt]
+    prompts: Sequence[Prompt | list[int]]
+    """Each as text or as token ids."""
     choices_per_prompt: int
     split: Given
     sampling: Given
     stream: bool
     spellings: Mapping[str, str] = field(default_factory=dict)
     """The API's own name for a sampling field, which an error's `param` must have."""
+    token_options: TokenOptions | None = None
+    left_out_tools: Sequence[str] = ()
+    """The types of the hosted tools that were offered."""
 
     @property
     def choices(self) -> int:
@@ -34,8 +41,11 @@ class Job:
         choices = self.choices
         if choices == 1:
             return
-        options = len(msgspec.json.encode([self.split, self.sampling]))
-        texts = sum(len(prompt.text.encode()) for prompt in self.prompts)
+        options = len(msgspec.json.encode([self.split, self.sampling, self.token_options]))
+        texts = sum(
+            len(prompt.text.encode()) if isinstance(prompt, Prompt) else _BYTES_OF_ID * len(prompt)
+            for prompt in self.prompts
+        )
         if choices * options + self.choices_per_prompt * texts > MAX_REPEATED_BYTES:
             raise RequestError(
                 f"n: the prompts and options of {choices} choices "
@@ -48,13 +58,23 @@ class Writer(Protocol):
     """Writes one answer: as server-sent events, or whole."""
 
     id: str
+    keep_alive: bytes
+    """What a silent stream is sent."""
 
-    def begin(self) -> bytes: ...
+    def begin(self, input_tokens: int = 0) -> bytes: ...
     def write(self, choice: int, update: Update) -> bytes: ...
     def end(self) -> bytes: ...
     def fail(self, error: Exception) -> bytes: ...
     def whole(self, updates: list[Update]) -> dict[str, Any]:
         """From each choice's only update."""
+
+
+class TokenWriter(NamedTuple):
+    """In place of a `Writer`, for a job whose prompt is only tokenized."""
+
+    command: Tokenize
+    whole: Callable[[Tokens, int], dict[str, Any]]
+    """Its second argument is the model's context length."""
 
 
 @dataclass
@@ -84,3 +104,7 @@ def json_in_line(value: object) -> bytes:
 
 def data_line(value: object) -> bytes:
     return b"data: %b\n\n" % json_in_line(value)
+
+
+def event_lines(event: dict[str, Any]) -> bytes:
+    return b"event: %b\n%b" % (event["type"].encode(), data_line(event))

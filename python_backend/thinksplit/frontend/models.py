@@ -75,7 +75,10 @@ class ServedModel:
 
 
 class Models:
-    def __init__(self, triton: Triton, chat_template: str | None = None) -> None:
+    def __init__(
+        self, triton: Triton, chat_template: str | None = None, lora_separator: str = ""
+    ) -> None:
+        self._lora_separator = lora_separator
         self._triton = triton
         self._chat_template = chat_template
         self._loaded: dict[str, ServedModel] = {}
@@ -117,11 +120,38 @@ class Models:
             named[model.ensemble if name in named else name] = model
         return named
 
+    def cards(self) -> list[dict[str, Any]]:
+        """Each model is followed by its adapters."""
+        separator = self._lora_separator
+        cards = []
+        for name, model in self.by_name().items():
+            cards.append(model.card(name))
+            for adapter in model.description.adapters:
+                own_name = f"{name}{separator}{adapter}" if separator else adapter
+                cards.append(model.card(own_name) | {"parent": name})
+        return cards
+
     def is_ours(self, name: str) -> bool:
-        """Whether it names one of the ensembles or their steps, even one that was unloaded."""
+        """Whether it names one of the ensembles, or a step or an adapter, even once unloaded."""
         return name in self._ever_listed or any(
-            name in (model.description.name, *model.steps) for model in self._ever_loaded.values()
+            name in (model.description.name, *model.steps, *model.description.adapters)
+            for model in self._ever_loaded.values()
         )
+
+    def find_with_adapter(self, name: str) -> tuple[ServedModel, str | None]:
+        """An adapter goes by its own name, and by its model's with the separator between."""
+        if name in self._loaded or name in self.by_name():
+            return self.find(name), None
+        for model in self._loaded.values():
+            if name in model.description.adapters:
+                return model, name
+        if not self._lora_separator or self._lora_separator not in name:
+            return self.find(name), None
+        base, _, adapter = name.rpartition(self._lora_separator)
+        if adapter not in (model := self.find(base)).description.adapters:
+            message = f"Unknown LoRA: {adapter[:200]}; for model: {name[:200]}"
+            raise RequestError(message, param="model")
+        return model, adapter
 
     def find(self, name: str) -> ServedModel:
         named = self.by_name()
@@ -131,7 +161,7 @@ class Models:
         if model is None and self._trouble:
             raise UnavailableError(self._trouble)
         if model is None:
-            served = ", ".join(named) or "no model"
+            served = ", ".join(card["id"] for card in self.cards()) or "no model"
             message = f"Unknown model: {name[:200]}. This server has {served}."
             raise HttpError(404, message, code="model_not_found")
         return model

@@ -12,8 +12,8 @@ from thinksplit.frontend.apis.common import SAMPLING_FIELDS
 from thinksplit.protocol.sampling import Sampling
 
 _RESPONSES = {
-    "200": {"description": "The answer, in the shape of OpenAI's API"},
-    "default": {"description": "An error, in the shape of OpenAI's API"},
+    "200": {"description": "The answer, in the shape of the API that the route follows"},
+    "default": {"description": "An error, in OpenAI's shape, or Anthropic's under /v1/messages"},
 }
 _NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
 

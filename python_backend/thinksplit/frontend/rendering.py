@@ -19,7 +19,7 @@ from thinksplit.chat import ChatFormat, ChatTemplate
 from thinksplit.errors import GenerationError, UnavailableError
 from thinksplit.frontend.apis.common import ApiRequest
 from thinksplit.frontend.body import parse_body
-from thinksplit.frontend.job import Job, Writer
+from thinksplit.frontend.job import Job, TokenWriter, Writer
 from thinksplit.frontend.models import ServedModel
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.protocol.errors import EXPECTED_ERRORS, Failure
@@ -35,7 +35,7 @@ _MANY_OBJECTS = 64
 _PROCESSES_FOR_LARGE = 2
 """With a second one, a body that takes seconds does not hold all the others up."""
 
-Rendered = tuple[Job, Writer]
+Rendered = tuple[Job, Writer | TokenWriter]
 
 
 def is_slow_to_render(body: bytes) -> bool:
@@ -49,15 +49,14 @@ def render(
     served_name: str,
     settings: FrontendSettings,
 ) -> Rendered:
-    asked = parse_body(body, shape)
+    asked = parse_body(body, shape, settings)
     return asked.job(template, settings), asked.writer(asked.model or served_name, settings)
 
 
 class Renderers:
     """The processes start when they are first needed, and end with their standard input."""
 
-    def __init__(self, settings: FrontendSettings) -> None:
-        self._settings = settings
+    def __init__(self) -> None:
         self._for_large = SmallFirstWorkers(_PROCESSES_FOR_LARGE, "rendering")
         self._for_small = SmallFirstWorkers(1, "rendering-small")
         self._processes: set[subprocess.Popen[bytes]] = set()
@@ -65,11 +64,11 @@ class Renderers:
         self._is_closed = False
 
     def render(
-        self, shape: type[ApiRequest], body: bytes, model: ServedModel
+        self, shape: type[ApiRequest], body: bytes, model: ServedModel, settings: FrontendSettings
     ) -> asyncio.Future[Rendered]:
         """Cancelling the future drops a body that still waits."""
         chat = msgspec.msgpack.encode(model.description.chat)
-        order = (shape, body, chat, model.description.name, self._settings)
+        order = (shape, body, chat, model.description.name, settings)
         threads = self._for_large if len(body) > _LARGE_BODY_BYTES else self._for_small
         return asyncio.wrap_future(threads.submit(len(body), partial(self._ask, order)))
 

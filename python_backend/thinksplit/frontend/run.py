@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 
+from thinksplit.chat import Prompt
 from thinksplit.frontend.channel import Channel
 from thinksplit.frontend.job import Job
 from thinksplit.protocol.messages import Submission, Update
@@ -21,12 +22,13 @@ class Run:
 
     def __init__(self, channel: Channel, job: Job, job_id: str, defaults: Defaults) -> None:
         self.ignored_fields: set[str] = set()
-        self.unenforced = ""
         """The sampling fields that the engine does not apply. Complete once it is admitted."""
+        self.unenforced = ""
+        self.input_tokens = 0
         self.backlog: list[tuple[int, Update]] = []
         self._channel = channel
         self._spellings = job.spellings
-        self._unsubmitted = list(_submissions(job, job_id, defaults))
+        self._unsubmitted = list(submissions_of(job, job_id, defaults))
         self._write: Write | None = None
         self._on_end: Callable[[Run], None] | None = None
         self._on_admission: Callable[[], None] | None = None
@@ -95,6 +97,7 @@ class Run:
         self._unadmitted.discard(choice)
         self.ignored_fields.update(update.ignored_fields)
         self.unenforced = update.unenforced or self.unenforced
+        self.input_tokens = update.input_tokens
         if not self._unadmitted:
             self._is_decided.set()
             if self._on_admission:
@@ -109,16 +112,19 @@ class Run:
         self._write = self._on_end = self._on_admission = None
 
 
-def _submissions(job: Job, job_id: str, defaults: Defaults) -> Iterator[Submission]:
+def submissions_of(job: Job, job_id: str, defaults: Defaults) -> Iterator[Submission]:
     split_config = msgspec.json.encode(job.split).decode()
     sampling_config = msgspec.json.encode(job.sampling).decode()
     for prompt in job.prompts:
+        text, ids = (prompt, []) if isinstance(prompt, Prompt) else (Prompt(""), prompt)
         yield Submission(
             choices=job.choices_per_prompt,
             request_id=job_id,
             is_streamed=job.stream,
-            text_input=prompt.text,
-            literal_spans=list(prompt.literal_spans),
+            text_input=text.text,
+            literal_spans=list(text.literal_spans),
+            prompt_ids=ids,
+            token_options=job.token_options,
             split_config=split_config,
             sampling_config=sampling_config,
             defaults=defaults,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -48,6 +49,8 @@ class RunResponse:
     writer: Writer
     is_streamed: bool
     keep_alive_seconds: float
+    before_end: Callable[[], Awaitable[None]] | None = None
+    """Runs once the writer has all, and before the client has the last of it."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._watch_client(receive))
@@ -58,6 +61,8 @@ class RunResponse:
                 await self.run.ended()
                 by_choice = dict(self.run.backlog)
                 whole = self.writer.whole([by_choice[choice] for choice in sorted(by_choice)])
+                if self.before_end:
+                    await self.before_end()
                 await json_response(whole, 200, **self._headers())(scope, receive, send)
         finally:
             watcher.cancel()
@@ -88,7 +93,7 @@ class RunResponse:
 
         ticker = asyncio.create_task(self._keep_alive(body))
         try:
-            body.write(writer.begin())
+            body.write(writer.begin(self.run.input_tokens))
             self.run.pass_to(write)
             await self.run.ended()
             last = writer.end()
@@ -99,6 +104,8 @@ class RunResponse:
             last = writer.fail(error)
         finally:
             ticker.cancel()
+        if self.before_end:
+            await self.before_end()
         await body.close(last)
 
     async def _keep_alive(self, body: BodyStream) -> None:
@@ -106,6 +113,6 @@ class RunResponse:
         try:
             while True:
                 await asyncio.sleep(self.keep_alive_seconds)
-                body.write(b": alive\n\n")
+                body.write(self.writer.keep_alive)
         except Exception as error:
             self.run.abort(error)

@@ -20,6 +20,7 @@ from thinksplit.errors import UnavailableError
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.connection import IDLE_SECONDS, Connections, FrontendConnection
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.store import Store, share
 from thinksplit.system import bind, calm_garbage_collector, log_to_terminal, start_python
 
 log = logging.getLogger("thinksplit")
@@ -45,9 +46,14 @@ class _Uvicorn(uvicorn.Server):
 def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
     """Serve until a signal comes. Raises `UnavailableError` if it has to give up."""
     bind(settings.host, settings.port, "--openai-port").close()
-    workers = [start_python(__name__, settings) for _ in range(settings.workers - 1)]
+    store, workers = Store(settings.store_bytes, settings.store_seconds), []
+    if settings.workers > 1:
+        address, sharing = share(store)
+        workers = [start_python(__name__, (settings, address)) for _ in range(settings.workers - 1)]
+        sharing.start()  # A process must not be forked while a thread may hold a lock.
 
     def supervise(frontend: Frontend) -> str | None:
+        store.drop_excess()
         if not frontend.is_draining and any(worker.poll() is not None for worker in workers):
             return "a worker process of the frontend has died"
         return watchdog(frontend)
@@ -57,7 +63,7 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
             worker.send_signal(number)
 
     try:
-        uvloop.run(_serve(settings, supervise, pass_on))
+        uvloop.run(_serve(settings, store, supervise, pass_on))
     except BaseException:
         pass_on(_STOP_NOW)
         raise
@@ -70,15 +76,15 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
 
 def work() -> None:
     """The whole life of a further worker process."""
-    settings = pickle.load(sys.stdin.buffer)
+    settings, store_address = pickle.load(sys.stdin.buffer)
     log_to_terminal(settings.log_level)
-    uvloop.run(_serve(settings, lambda _: None, lambda _: None))
+    uvloop.run(_serve(settings, store_address.connect(), lambda _: None, lambda _: None))
 
 
 async def _serve(
-    settings: FrontendSettings, watchdog: Watchdog, pass_on: Callable[[int], None]
+    settings: FrontendSettings, store: Store, watchdog: Watchdog, pass_on: Callable[[int], None]
 ) -> None:
-    frontend = Frontend(settings)
+    frontend = Frontend(settings, store=store)
     deadline = float("inf")
 
     def drain(number: int) -> None:

@@ -1,13 +1,16 @@
 """An operator's settings for the frontend."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from thinksplit.chat import Thinking
 from thinksplit.protocol.options import Defaults
 
 API_GROUPS = ("inference", "model-repository", "metrics", "health")
 """The stock frontend's names for the routes that can be restricted."""
+
+ReasoningSummary = Literal["request", "always", "only"]
+"""When the Responses API has reasoning as a summary: beside its text, or in place of that."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class FrontendSettings:
     drain_seconds: float = 60
     keep_alive_seconds: float = 15
     max_body_bytes: int = 64 * 2**20
+    store_bytes: int = 256 * 2**20
+    """With 0, no response is stored."""
+    store_seconds: float = 3600
 
     origins: tuple[str, ...] = ("http://localhost",)
     api_keys: tuple[str, ...] = ()
@@ -30,6 +36,9 @@ class FrontendSettings:
     """For an API group, the header that it demands and its value."""
 
     reasoning_field: str = "reasoning_content"
+    reasoning_summary: ReasoningSummary = "request"
+    notes_images: bool = False
+    lora_separator: str = ""
     thinking: Thinking = field(default_factory=Thinking)
     template_kwargs: dict[str, Any] = field(default_factory=dict)
     protect_text: bool = True

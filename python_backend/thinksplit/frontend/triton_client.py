@@ -24,6 +24,8 @@ from thinksplit.protocol.messages import (
     Report,
     Submission,
     Submit,
+    Tokenize,
+    Tokens,
 )
 from thinksplit.protocol.tensors import STEPS
 
@@ -107,6 +109,11 @@ class Triton(Protocol):
         """Returns once the engine step has them. All else comes through the channel."""
         inputs = {"text_input": msgspec.json.encode(submissions).decode()}
         await self._ask(Inference(ensemble, inputs, "events", command))
+
+    async def tokenize(self, preprocessing: str, command: Tokenize, prompt: Submission) -> Tokens:
+        inputs = {"text_input": msgspec.json.encode(prompt).decode()}
+        data = await self._ask(Inference(preprocessing, inputs, "context", command))
+        return msgspec.msgpack.decode(data, type=Tokens)
 
     async def report(self, engine_step: str, report: Report) -> None:
         inputs = {"report": msgspec.msgpack.encode(report)}

@@ -40,8 +40,9 @@ class Planner:
         self._vocabulary_size = setup.checkpoint.tokenizer.get_vocab_size()
         self._refuses_ignored_fields = setup.refuses_ignored_fields
         self._logged_fields: set[str] = set()
-        of_model = _model_defaults(engine, setup.checkpoint.generation_config)
-        self._defaults = Defaults(sampling=of_model | {"max_tokens": default_max_tokens})
+        self._adapters = setup.adapters
+        self.model_defaults = _model_defaults(engine, setup.checkpoint.generation_config)
+        self._defaults = Defaults(sampling=self.model_defaults | {"max_tokens": default_max_tokens})
         added = setup.checkpoint.tokenizer.get_added_tokens_decoder()
         added_ids = {token.content: token_id for token_id, token in added.items()}
         self._call_ban = call_ban(engine, splitter.family, added_ids)
@@ -74,6 +75,8 @@ class Planner:
         if (token_id := max(sampling.logit_bias, default=0)) >= self._vocabulary_size:
             message = f"logit_bias names the token {token_id}, which does not exist"
             raise RequestError(message, param="logit_bias")
+        if sampling.lora is not None and sampling.lora not in self._adapters:
+            raise RequestError(f"Unknown LoRA: {sampling.lora[:200]}", param="model")
         if self._call_ban and context.split.options.tool_choice == "none":
             bias = sampling.logit_bias | self._call_ban
             sampling = msgspec.structs.replace(sampling, logit_bias=bias)

@@ -193,7 +193,7 @@ class Scheduler:
     ) -> None:
         channel, number = stream.channel, stream.id.number
         # Nobody waits for the tokens of a whole answer, so they ride on other chunks.
-        is_awaited = context.split.is_streamed or bool(context.split.options.stop)
+        is_awaited = context.split.is_streamed or context.split.may_stop_early
         is_first = True
         note_progress = self._watchdog.note_progress
         try:

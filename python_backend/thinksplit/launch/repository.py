@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from thinksplit.chat import ChatFormat, ChatTemplate
-from thinksplit.engines.registry import read_engine_options
+from thinksplit.engines.registry import read_adapters, read_engine_options
 from thinksplit.engines.replay.recordings import read_recordings
 from thinksplit.errors import SetupError
 from thinksplit.families import BUILT_IN
@@ -44,6 +44,7 @@ def check_settings(settings: Settings, *, logs_family: bool = True) -> Path:
     if settings.replay:
         read_recordings(settings.replay)
     read_engine_options(settings.engine_options)
+    read_adapters(settings)
     checkpoint, _ = settings.open_model(logs_family=logs_family)
     check_template(checkpoint.chat_template, settings.chat_template or settings.tokenizer)
     return checkpoint.folder
@@ -76,6 +77,7 @@ def write_repository(settings: Settings, folder: Path, name: str = "") -> dict[s
         settings,
         tokenizer=_anchored(settings.tokenizer),
         model=_anchored(settings.model),
+        lora={adapter: _anchored(path) for adapter, path in settings.lora.items()},
         engine_step=names["tensorrt_llm"],
         **{field: f"./{_COPIES[field]}" for field in files},
     )

@@ -25,6 +25,8 @@ TOLERATED_LAG_SECONDS = 0.1
 LARGE_NEWS_BYTES = 2**14
 """If a channel's message cannot be sent, a stream with more than this in it is given up."""
 
+_CHARACTERS_PER_ID = 4
+
 COMMAND_PARAMETER = "thinksplit"
 """The request parameter that holds a `Command` as JSON.
 
@@ -40,6 +42,17 @@ class StreamId(Struct, frozen=True, array_like=True):
 # From a frontend to preprocessing.
 
 
+class TokenOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What clients of vLLM and trtllm-serve can ask of tokens, before any are split."""
+
+    adds_bos: bool = True
+    stop_ids: frozenset[int] = frozenset()
+    includes_stop: bool = False
+    """Whether the stop string or token stays in the text."""
+    skips_special: bool = False
+    returns_ids: bool = False
+
+
 class Submission(Struct, kw_only=True, omit_defaults=True):
     """One prompt of a frontend's request, with what other callers send as tensors."""
 
@@ -50,6 +63,9 @@ class Submission(Struct, kw_only=True, omit_defaults=True):
     is_streamed: bool
     text_input: str
     literal_spans: list[tuple[int, int]] = []
+    prompt_ids: list[int] = []
+    """In place of the text."""
+    token_options: TokenOptions | None = None
     split_config: str = ""
     sampling_config: str = ""
     defaults: Defaults = Defaults()
@@ -61,7 +77,9 @@ class Submission(Struct, kw_only=True, omit_defaults=True):
     @property
     def size(self) -> int:
         """In characters."""
-        return len(self.text_input) + len(self.split_config) + len(self.sampling_config)
+        prompt = len(self.text_input) + _CHARACTERS_PER_ID * len(self.prompt_ids)
+        stop_ids = len(self.token_options.stop_ids) if self.token_options else 0
+        return prompt + stop_ids + len(self.split_config) + len(self.sampling_config)
 
 
 class Submit(Struct, tag=True):
@@ -91,7 +109,21 @@ class Health(Struct, tag=True):
     steps: list[LoadedStep] = []
 
 
-Command = Submit | ReadChannel | Health
+class Tokenize(Struct, tag=True):
+    """`text_input` is one submission. Preprocessing is asked directly, and answers `Tokens`."""
+
+    with_pieces: bool = False
+    with_text: bool = False
+
+
+class Tokens(Struct):
+    ids: list[int]
+    pieces: list[str] | None = None
+    """As the tokenizer's vocabulary spells them."""
+    text: str | None = None
+
+
+Command = Submit | ReadChannel | Health | Tokenize
 
 
 # From preprocessing to the engine step, in the tensor `context`.
@@ -108,6 +140,9 @@ class Description(Struct, kw_only=True, tag=True):
     max_live_requests: int = 0
     max_waiting_bytes: int = 0
     steps: list[LoadedStep] = []
+    sampling_defaults: Given = {}
+    """The repository's, over the model's own."""
+    adapters: list[str] = []
 
 
 class SplitContext(Struct, kw_only=True, omit_defaults=True):
@@ -122,6 +157,14 @@ class SplitContext(Struct, kw_only=True, omit_defaults=True):
     prompt_tail: list[int] = []
     echo: str = ""
     options: SplitOptions = msgspec.field(default_factory=SplitOptions)
+    token_options: TokenOptions | None = None
+    prompt_ids: tuple[int, ...] = ()
+    """Only if they are to be returned."""
+
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether postprocessing may find the stream's end before the engine does."""
+        return bool(self.options.stop or (self.token_options and self.token_options.stop_ids))
 
 
 class RequestContext(Struct, kw_only=True, omit_defaults=True, tag=True):
@@ -190,14 +233,21 @@ class Update(Struct, array_like=True, omit_defaults=True, gc=False):
     logprobs: tuple[dict[str, Any], ...] = ()
     """Of content tokens, in OpenAI's shape."""
     input_tokens: int = 0
-    """Like `cached_tokens`, on the update that holds `Finish`."""
+    """On the first update, and on the one that holds `Finish`."""
     cached_tokens: int = 0
+    """Like `stop_reason`, on the update that holds `Finish`."""
     ignored_fields: tuple[str, ...] = ()
     """On the first update."""
     failure: Failure | None = None
     """Ends the stream in place of `Finish`, after this update's events."""
     unenforced: str = ""
     """On the first update."""
+    stop_reason: str | int | None = None
+    """The request's stop string or stop token that has ended the stream."""
+    token_ids: tuple[int, ...] = ()
+    """If they were asked for, all since the last update that had events."""
+    prompt_ids: tuple[int, ...] = ()
+    """With the first of `token_ids`."""
 
 
 class ChannelUpdate(Struct, array_like=True):

@@ -48,6 +48,8 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """How many alternatives to report beside each chosen token; None reports nothing."""
     cache_salt: str | None = None
     """A cached prefix is shared only among generations with the same salt."""
+    lora: str | None = None
+    """The name of one of the operator's adapters."""
 
     def in_use(self) -> list[str]:
         """The names of the fields that are not neutral."""

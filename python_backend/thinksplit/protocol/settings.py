@@ -20,7 +20,7 @@ START_TIMEOUT_VARIABLE = "THINKSPLIT_START_TIMEOUT"
 
 _Positive = Annotated[float, Meta(gt=0)]
 _AtLeastOne = Annotated[int, Meta(ge=1)]
-_JSON_FIELDS = ("split_defaults", "sampling_defaults")
+_JSON_FIELDS = ("split_defaults", "sampling_defaults", "lora")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -45,6 +45,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     replay_rate: Annotated[float, Meta(ge=0)] = 0
     """Tokens a second for each stream, or 0 for no limit."""
     trust_remote_code: bool = False
+    lora: dict[str, str] = {}
+    """Each adapter's folder, by its name."""
     default_max_tokens: _AtLeastOne = 16384
     max_live_requests: _AtLeastOne = 2048
     max_message_rate: Annotated[float, Meta(ge=0)] = 0
@@ -82,7 +84,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return {
             name: value if isinstance(value, str) else json.dumps(value)
             for name, value in values.items()
-            if value != ""
+            if value != "" and (value or name != "lora")  # An older release refuses that name.
         }
 
     def open_model(self, *, logs_family: bool = False) -> tuple[Checkpoint, Splitter]:
@@ -124,6 +126,7 @@ _OF_STEP = {
         "replay",
         "replay_rate",
         "trust_remote_code",
+        "lora",
         "default_max_tokens",
         "max_live_requests",
         "max_message_rate",

@@ -124,6 +124,10 @@ class ContentEmitter(Sink):
         if text:
             outbox.events.append(Content(text))
 
+    @property
+    def stop_string(self) -> str | None:
+        return self._stops.matched if self._stops else None
+
     def can_batch(self, text: str) -> bool:
         return not (self._stops and self._stops.would_match(self._outbox.spell(text)))
 

@@ -17,6 +17,7 @@ class StopMatcher:
         self._longest = max(map(len, stops))
         self.held = ""
         """The longest end of the text so far that could become a stop string."""
+        self.matched: str | None = None
 
     def would_match(self, text: str) -> bool:
         text = self.held + text
@@ -29,7 +30,8 @@ class StopMatcher:
             return text, False
         matches = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
         if matches:
-            _, start = min(matches)  # The first to end, and of those the longest.
+            end_at, start = min(matches)  # The first to end, and of those the longest.
+            self.matched = text[start:end_at]
             return text[:start], True
         for initial in self._initial.finditer(text, max(len(text) - self._longest, 0)):
             end = text[initial.start() :]

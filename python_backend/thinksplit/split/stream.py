@@ -98,6 +98,11 @@ class Stream:
         return self._outbox.stopped
 
     @property
+    def stop_string(self) -> str | None:
+        """The one that has matched, if any."""
+        return self._turn.stop_string
+
+    @property
     def phase(self) -> Phase:
         return self._progress.phase
 

@@ -56,6 +56,10 @@ class Turn:
         self._reasoning.end_prompt()
         self._content.end_prompt()
 
+    @property
+    def stop_string(self) -> str | None:
+        return self._content_emitter.stop_string
+
     def is_holding(self) -> bool:
         """Whether text has arrived of which it is not known whether it is reasoning."""
         return self.scanner.is_holding

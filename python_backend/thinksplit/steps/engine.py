@@ -123,6 +123,8 @@ class TritonPythonModel:
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
         self._scheduler = Scheduler(planner, settings)
         self._bans_calls = planner.bans_calls
+        self._model_defaults = planner.model_defaults
+        self._adapters = list(settings.lora)
         self._max_live_requests = settings.max_live_requests
         calm_garbage_collector()
 
@@ -178,6 +180,8 @@ class TritonPythonModel:
                 if isinstance(message, Description):
                     message.context_length = self._engine.context_length
                     message.max_live_requests = self._max_live_requests
+                    message.sampling_defaults = self._model_defaults | message.sampling_defaults
+                    message.adapters = self._adapters
                     message.chat = msgspec.structs.replace(
                         message.chat, bans_calls=self._bans_calls
                     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from thinksplit.errors import RequestError
 from thinksplit.protocol.json_input import MAX_CONFIG_BYTES, parse_json_object
-from thinksplit.protocol.messages import Submission
+from thinksplit.protocol.messages import Submission, TokenOptions
 from thinksplit.protocol.sampling import Given, SamplingConfig, check_sampling
 from thinksplit.protocol.tensors import ENSEMBLE_INPUTS
 
@@ -37,6 +37,9 @@ def size_of(array: np.ndarray[Any, Any]) -> int:
 class Inputs:
     def __init__(self, arrays: Mapping[str, np.ndarray[Any, Any]]) -> None:
         self._arrays = arrays
+        # No tensor has these two, so only a frontend can give them.
+        self.prompt_ids: list[int] = []
+        self.token_options: TokenOptions | None = None
 
     @classmethod
     def of(cls, submission: Submission) -> "Inputs":
@@ -45,7 +48,9 @@ class Inputs:
         arrays = {name: np.array([getattr(submission, name).encode()], object) for name in names}
         arrays["literal_spans"] = np.array(submission.literal_spans, np.int32)
         arrays["stream"] = np.array([submission.is_streamed])
-        return cls(arrays)
+        inputs = cls(arrays)
+        inputs.prompt_ids, inputs.token_options = submission.prompt_ids, submission.token_options
+        return inputs
 
     @property
     def size(self) -> int:

@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 import msgspec
@@ -25,9 +25,11 @@ from thinksplit.protocol.messages import (
     SplitContext,
     Submission,
     Submit,
+    Tokenize,
+    Tokens,
 )
 from thinksplit.protocol.options import Defaults, check_split, merge_split
-from thinksplit.protocol.sampling import check_sampling
+from thinksplit.protocol.sampling import Given, check_sampling
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
 from thinksplit.steps.inputs import Inputs
@@ -40,7 +42,7 @@ _NOTICEABLE_WAIT_SECONDS = 0.05
 _decode_command = msgspec.json.Decoder(Command).decode
 _decode_submissions = msgspec.json.Decoder(list[Submission]).decode
 
-_Prepared = tuple[RequestContext | Batch, list[int]]
+_Prepared = tuple[RequestContext | Batch | Tokens, list[int]]
 """For the tensors `context` and `input_ids`."""
 
 
@@ -56,6 +58,8 @@ class TritonPythonModel:
         self._defaults = Defaults(split, check_sampling(settings.sampling_defaults))
         checkpoint, self._splitter = settings.open_model(logs_family=True)
         self._encoder = PromptEncoder(checkpoint)
+        self._tokenizer = checkpoint.tokenizer
+        self._highest_id = max(self._splitter.compiled.lexicon.vocabulary.pieces)
         family = self._splitter.family
         self._description = Description(
             name=settings.served_name or settings.tokenizer,
@@ -63,6 +67,7 @@ class TritonPythonModel:
             engine_step=settings.engine_step,
             max_waiting_bytes=settings.max_waiting_bytes,
             steps=[self._step],
+            sampling_defaults=self._defaults.sampling,
             chat=ChatFormat.of(checkpoint, family),
         )
         self._long_prompts = LongPrompts(settings.max_waiting_bytes)
@@ -92,6 +97,8 @@ class TritonPythonModel:
             backend.respond(sender, {"context": backend.packed(command)})
         elif inputs.flag("describe"):
             backend.respond(sender, {"context": backend.packed(self._description)})
+        elif isinstance(command, Tokenize):
+            self._answer_aside(sender, partial(self._tokenize, command, inputs), inputs.size, "")
         elif isinstance(command, Submit):
             work = partial(self._prepare_batch, command.channel, inputs, time.monotonic())
             if command.is_large:
@@ -155,10 +162,11 @@ class TritonPythonModel:
         inputs.refuse_ignored(self._splitter.end_ids)
         options = merge_split(inputs.split(), defaults, inputs.stop_words())
         sampling = inputs.sampling()
+        if token_options := inputs.token_options:
+            self._check_stop_ids(token_options.stop_ids, sampling)
 
         text = inputs.text("text_input")
-        self._refuse_oversized(text)
-        prompt_ids = self._encoder.encode(text, inputs.literal_spans())
+        prompt_ids = self._prompt_ids(text, inputs)
         if not prompt_ids:
             raise RequestError("the prompt (text_input) is empty")
         split = SplitContext(
@@ -170,6 +178,8 @@ class TritonPythonModel:
             prompt_tail=self._splitter.prompt_tail(prompt_ids),
             echo="" if inputs.flag("exclude_input_in_output", default=True) else text,
             options=options,
+            token_options=token_options,
+            prompt_ids=tuple(prompt_ids) if token_options and token_options.returns_ids else (),
         )
         context = RequestContext(
             split=split, sampling=sampling, defaults=defaults, cancel_key=inputs.text("cancel_key")
@@ -180,6 +190,34 @@ class TritonPythonModel:
             message = "an integer in the tools does not fit in 64 bits"
             raise RequestError(message, param="tools") from None
         return context, prompt_ids
+
+    def _tokenize(self, command: Tokenize, packed: Inputs) -> _Prepared:
+        inputs = Inputs.of(msgspec.json.decode(packed.values("text_input")[0], type=Submission))
+        tokens = Tokens(self._prompt_ids(inputs.text("text_input"), inputs))
+        if command.with_pieces:
+            tokens.pieces = [self._tokenizer.id_to_token(each) or "" for each in tokens.ids]
+        if command.with_text:  # Unlike `decode`, the batch call releases the GIL.
+            (tokens.text,) = self._tokenizer.decode_batch([tokens.ids], skip_special_tokens=False)
+        return tokens, []
+
+    def _prompt_ids(self, text: str, inputs: Inputs) -> list[int]:
+        if inputs.prompt_ids:
+            self._check_ids(inputs.prompt_ids, "the list of token ids")
+            return inputs.prompt_ids
+        self._refuse_oversized(text)
+        adds_bos = not inputs.token_options or inputs.token_options.adds_bos
+        return self._encoder.encode(text, inputs.literal_spans(), adds_bos)
+
+    def _check_stop_ids(self, stop_ids: frozenset[int], sampling: Given) -> None:
+        self._check_ids(stop_ids, "stop_token_ids")
+        if sampling.get("min_tokens") and not stop_ids.issubset(self._splitter.end_ids):
+            message = "min_tokens holds back only the model's end tokens, and no stop_token_ids"
+            raise RequestError(message, param="stop_token_ids")
+
+    def _check_ids(self, token_ids: Collection[int], what: str) -> None:
+        """On a GPU, an id out of range would take the whole process down."""
+        if (highest := max(token_ids, default=0)) > self._highest_id:
+            raise RequestError(f"{what} has {highest}, and the ids end at {self._highest_id}")
 
     def _refuse_oversized(self, text: str) -> None:
         """Tokenizing takes a hundred times a text's size, so a huge one is counted in slices."""

@@ -13,6 +13,7 @@ from thinksplit.protocol.sampling import TokenLogprobs
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 from thinksplit.split.stream import Phase, Place
 from thinksplit.splitter import Splitter
+from thinksplit.steps.token_filter import TokenFilter
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON cannot hold."""
@@ -43,6 +44,11 @@ class StreamState:
         self.stream = splitter.open(context.prompt_tail, context.options)
         self.wants_tokens = True
         self._token_bytes = splitter.token_bytes
+        self._filter = None
+        if options := context.token_options:
+            is_split = context.options.reasoning_format != "raw"
+            self._filter = TokenFilter(options, splitter.compiled.lexicon, is_split)
+        self._includes_stop = bool(options and options.includes_stop)
         self._ignored_fields = tuple(start.ignored_fields)
         self._unenforced = start.unenforced
         self._events: list[Event] = [Content(context.echo)] if context.echo else []
@@ -61,7 +67,10 @@ class StreamState:
         if self._first_token_seconds is None:
             self._first_token_seconds = self._age()
         stream = self.stream
-        self._add(self._feed_each(token_ids, logprobs) if logprobs else stream.feed(token_ids))
+        if self._filter:
+            self._feed_filtered(self._filter, token_ids, logprobs)
+        else:
+            self._add(self._feed_each(token_ids, logprobs) if logprobs else stream.feed(token_ids))
         if stream.stopped:
             self.wants_tokens = False
 
@@ -81,6 +90,7 @@ class StreamState:
     def admission(self) -> Update:
         """The first update, which is sent even if there is no news."""
         update = self.news() or Update([])
+        update.input_tokens = self.context.input_tokens
         update.ignored_fields, self._ignored_fields = self._ignored_fields, ()
         update.unenforced, self._unenforced = self._unenforced, ""
         return update
@@ -94,6 +104,9 @@ class StreamState:
         update.input_tokens, update.cached_tokens = self.context.input_tokens, self._cached_tokens
         update.ignored_fields, update.failure = self._ignored_fields, self._failure
         update.unenforced = self._unenforced
+        update.stop_reason = self.stream.stop_string or (
+            self._filter.stop_id if self._filter else None
+        )
         return update
 
     def record(self) -> StreamRecord:
@@ -123,12 +136,17 @@ class StreamState:
         update = Update(merge(events) if len(events) > 1 else events)
         if self._logprobs:
             update.logprobs, self._logprobs = tuple(self._logprobs), []
+        if self._filter:
+            update.token_ids = self._filter.take_ids()
+            update.prompt_ids, self.context.prompt_ids = self.context.prompt_ids, ()
         return update
 
     def _release_held_text(self, end: End) -> None:
-        outcome = end.outcome
+        outcome = "stop" if self._filter and self._filter.has_stopped else end.outcome
         self._was_cut_in_reasoning = outcome == "length" and self.stream.phase is Phase.REASONING
         *events, finish = self.stream.finish("length" if isinstance(outcome, Failure) else outcome)
+        if self._includes_stop and (stop_string := self.stream.stop_string):
+            events.append(Content(stop_string))
         self._add(events)
         # After a stop string the engine is told to stop, which is no failure of the stream.
         if isinstance(outcome, Failure) and not self.stream.stopped:
@@ -149,6 +167,17 @@ class StreamState:
             elif type(event) is CallStart:
                 self._arguments.append([])
 
+    def _feed_filtered(
+        self, filter: TokenFilter, token_ids: list[int], logprobs: Sequence[TokenLogprobs] | None
+    ) -> None:
+        stream, kept = self.stream, filter.apply(token_ids)
+        expected = stream.output_tokens + len(kept)
+        self._add(self._feed_each(kept, logprobs[: len(kept)]) if logprobs else stream.feed(kept))
+        if stream.stopped:
+            filter.forget_last(expected - stream.output_tokens)
+        if filter.has_stopped:
+            self.wants_tokens = False
+
     def _feed_each(self, token_ids: list[int], logprobs: Sequence[TokenLogprobs]) -> list[Event]:
         """Only content tokens report their log-probabilities, so each token's place is needed."""
         events: list[Event] = []
@@ -156,7 +185,7 @@ class StreamState:
             if self.stream.stopped:
                 break
             new = self.stream.feed([token_id])
-            is_left_out = self.stream.stopped and not new
+            is_left_out = self.stream.stopped and not (new or self._includes_stop)
             if self.stream.place is Place.CONTENT and not is_left_out:
                 self._logprobs.append(self._logprob_entry(token_id, of_token))
             events += new

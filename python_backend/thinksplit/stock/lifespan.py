@@ -69,6 +69,7 @@ async def _live(frontend: Frontend, drain_seconds: float, others: Others) -> Non
     watcher = asyncio.create_task(frontend.models.watch())
     try:
         while not received or (frontend.runs and time.monotonic() < deadline):
+            frontend.store.drop_excess()
             await asyncio.sleep(0.1)
         frontend.end_runs()
         await frontend.wait_until_idle()

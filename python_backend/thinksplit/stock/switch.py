@@ -11,14 +11,14 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thinksplit.frontend.access import check_access
-from thinksplit.frontend.app import Frontend, refuse
+from thinksplit.frontend.app import APIS, Frontend, refuse
 from thinksplit.frontend.body import read_body
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.run_response import json_response
 from thinksplit.frontend.settings import FrontendSettings
 
 _SHARED_APIS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings")
-_ONLY_OURS = ("/v1/responses", "/health", "/health/live")
+_ONLY_OURS = (*(path for path in APIS if path not in _SHARED_APIS), "/health", "/health/live")
 _OPEN_PAGES = ("/docs", "/redoc", "/openapi.json")
 _GROUPS = {"/v1/models": "model-repository", "/metrics": "metrics", "/health": "health"}
 _MODEL_PATH = re.compile(r"/v1/models/(.+?)(/load|/unload)?")
@@ -76,13 +76,13 @@ class Switch:
 
     async def _choose(self, request: Request) -> ASGIApp:
         method, path = request.method, request.scope["path"]
-        if method == "POST" and path in (*_SHARED_APIS, "/v1/responses"):
+        if method == "POST" and path in (*_SHARED_APIS, *APIS):
             body = await read_body(request, self._settings.max_body_bytes, self._frontend.door)
             return _with_body(self._server_of(_model_named_in(body), path), body)
         if method == "GET" and path == "/v1/models":
             return await self._list_models(request)
         if found := _MODEL_PATH.fullmatch(path):
-            if self._models.is_ours(found[1]):
+            if self._is_ours(found[1]):
                 return self._ours
             if method == "POST" and found[2] == "/load":
                 # Whose a model is shows only once it is loaded, and the next request may name it.
@@ -93,10 +93,13 @@ class Switch:
             return self._ours
         return self._ours if path.rstrip("/") in _ONLY_OURS else self._theirs
 
-    def _server_of(self, name: str, path: str) -> ASGIApp:
+    def _is_ours(self, name: str) -> bool:
         separator = self._others.lora_separator
         base = name.partition(separator)[0] if separator else name
-        if self._models.is_ours(name) or self._models.is_ours(base):
+        return self._models.is_ours(name) or self._models.is_ours(base)
+
+    def _server_of(self, name: str, path: str) -> ASGIApp:
+        if self._is_ours(name):
             return self._ours
         if path in _SHARED_APIS:
             return self._theirs
@@ -111,9 +114,8 @@ class Switch:
         if response.status_code != 200:
             return response
         listing = msgspec.json.decode(response.body)
-        ours = [model.card(name) for name, model in self._models.by_name().items()]
         theirs = [card for card in listing["data"] if not self._models.is_ours(card["id"])]
-        return json_response(listing | {"data": ours + theirs})
+        return json_response(listing | {"data": self._models.cards() + theirs})
 
     async def _ask_theirs(self, request: Request) -> Response:
         """NVIDIA's whole answer, held back from the client."""

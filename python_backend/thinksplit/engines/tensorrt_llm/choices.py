@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from thinksplit.engines.base import EngineSetup
+from thinksplit.engines.tensorrt_llm.lora import lora_config
 from thinksplit.engines.tensorrt_llm.release import gpu_generation, is_before_1_3
 
 HYBRID_BATCH_SIZE = 128
@@ -39,6 +40,13 @@ def choose_options(
     wanted = [_guide_backend(setup, release)]
     if _is_hybrid(config):
         wanted += _for_hybrids(release)
+    if setup.adapters:
+        given = options.get("lora_config") or {}
+        needed = lora_config(setup.adapters, given if isinstance(given, dict) else {})
+        wanted += [
+            OptionChoice(f"lora_config.{name}", value, "for the adapters of --lora")
+            for name, value in needed.items()
+        ]
     if _is_mla(config) and not _chunks_mla(release, generation := gpu_generation()):
         # The workers would turn it off in silence, and then stall on a longer prompt.
         options.pop("enable_chunked_prefill", None)

@@ -11,6 +11,7 @@ from typing import Any
 from thinksplit.engines.base import EngineSetup, Generation, Output
 from thinksplit.engines.tensorrt_llm.executor import Tokens, through_first
 from thinksplit.engines.tensorrt_llm.loading import Load
+from thinksplit.engines.tensorrt_llm.lora import lora_requests
 from thinksplit.engines.tensorrt_llm.mpi import Workers
 from thinksplit.engines.tensorrt_llm.release import is_before_1_3
 from thinksplit.errors import ContextLengthError, GenerationError
@@ -42,6 +43,7 @@ class TensorRTLLMEngine:
             "ignore_eos",
             "logprobs",
             "cache_salt",
+            "lora",
         }
     )
 
@@ -49,6 +51,7 @@ class TensorRTLLMEngine:
         load = Load.plan(setup)
         self._llm = load.run()
         self._workers = Workers()
+        self._lora_requests = lora_requests(setup.adapters)
         # This needs llguidance, which comes with TensorRT-LLM.
         from thinksplit.engines.tensorrt_llm.params import Params
 
@@ -131,11 +134,12 @@ class TensorRTLLMEngine:
             self._llm.shutdown()
 
     def _submit(self, prompt_ids: list[int], generation: Generation) -> Any:
-        salt = generation.sampling.cache_salt
+        salt, lora = generation.sampling.cache_salt, generation.sampling.lora
         return self._llm.generate_async(
             prompt_ids,
             sampling_params=self._params.build(generation),
             streaming=True,
+            lora_request=None if lora is None else self._lora_requests[lora],
             **({"cache_salt": salt} if salt else {}),
         )
 

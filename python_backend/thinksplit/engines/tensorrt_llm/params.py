@@ -16,7 +16,7 @@ _PASSED_IF_SET = (*PENALTIES, "min_p", "min_tokens")
 # Before 1.3 the default sampler drops these, and so may the samplers of speculative decoding.
 _MAY_BE_IGNORED = (*PENALTIES, "min_p", "seed")
 # Each kind of speculation has a sampler of its own. These fields are common to them all.
-_SAFE_WITH_SPECULATION = ("temperature", "top_p", "top_k", "ignore_eos", "cache_salt")
+_SAFE_WITH_SPECULATION = ("temperature", "top_p", "top_k", "ignore_eos", "cache_salt", "lora")
 _UNDER_SPECULATION = "TensorRT-LLM may ignore it under speculative decoding"
 _IN_OLD_TORCH_SAMPLER = (
     "TensorRT-LLM's default sampler ignores it before release 1.3; "

@@ -22,6 +22,8 @@ class CachedPrefix:
     """
     salt: str | None = None
     """The `cache_salt` of the generations that may reuse it."""
+    lora: str | None = None
+    """The adapter that has read it. With any other, the same tokens leave another cache."""
 
     def can_be_cropped(self) -> bool:
         """Recurrent layers, and windows that have begun to slide, cannot go back."""
@@ -39,7 +41,8 @@ class CachedPrefix:
         cache = copy.copy(self.cache)
         cache.layers = [copy.copy(layer) for layer in cache.layers]
         cache.crop(length - len(self.token_ids))
-        return CachedPrefix(self.token_ids[:length], cache, min(self.repeatable, length), self.salt)
+        repeatable = min(self.repeatable, length)
+        return CachedPrefix(self.token_ids[:length], cache, repeatable, self.salt, self.lora)
 
 
 class KeptPrefixes:
@@ -53,7 +56,11 @@ class KeptPrefixes:
             self._prefixes.append(prefix)
 
     def take(
-        self, token_ids: list[int], repeatable_piece: int | None = None, salt: str | None = None
+        self,
+        token_ids: list[int],
+        repeatable_piece: int | None = None,
+        salt: str | None = None,
+        lora: str | None = None,
     ) -> CachedPrefix:
         """The longest cached prefix of these tokens, short of the last one. It may be empty.
 
@@ -67,9 +74,10 @@ class KeptPrefixes:
                 length = min(length, prefix.repeatable) // repeatable_piece * repeatable_piece
             return length if length == len(prefix.token_ids) or prefix.can_be_cropped() else 0
 
-        best = max((each for each in self._prefixes if each.salt == salt), key=usable, default=None)
+        shared = (each for each in self._prefixes if (each.salt, each.lora) == (salt, lora))
+        best = max(shared, key=usable, default=None)
         if best is None or not (length := usable(best)):
-            return CachedPrefix(salt=salt)
+            return CachedPrefix(salt=salt, lora=lora)
         if length < len(best.token_ids):
             return best.cropped(length)
         self._prefixes.remove(best)

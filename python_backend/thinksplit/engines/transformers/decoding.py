@@ -35,9 +35,9 @@ class Decoder:
         is_bound = generation.guide or generation.grammar
         constraint = Constraint(generation, self.vocabulary) if is_bound else None
         # Logits round differently with how the tokens were grouped, which would change the draws.
-        is_seeded = generation.sampling.seed is not None
-        piece = self._model.prefill_tokens if is_seeded else None
-        prefix = self._kept.take(token_ids, piece, generation.sampling.cache_salt)
+        sampling = generation.sampling
+        piece = None if sampling.seed is None else self._model.prefill_tokens
+        prefix = self._kept.take(token_ids, piece, sampling.cache_salt, sampling.lora)
         cached_tokens = min(len(prefix.token_ids), len(generation.prompt_ids))
         try:
             logits = yield from self._read(prefix, token_ids)

@@ -33,6 +33,7 @@ class TransformersEngine:
             "ignore_eos",
             "logprobs",
             "cache_salt",
+            "lora",
         }
     )
 

@@ -59,7 +59,7 @@ def _load(setup: EngineSetup, options: TransformersOptions, device: torch.device
     log.info("loading %s on %s in %s (%.1f GB)", setup.model, device, precision, gigabytes)
     network: Any = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, **trust)
     prefill_tokens = options.prefill_tokens or hardware.choose_prefill_tokens(device, parameters)
-    return Model(network.to(device), prefill_tokens)
+    return Model(network.to(device), prefill_tokens, setup.adapters)
 
 
 @contextmanager

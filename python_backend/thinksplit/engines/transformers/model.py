@@ -2,10 +2,13 @@
 
 import inspect
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from thinksplit.engines.adapters import Adapter
+from thinksplit.engines.transformers.adapters import LoadedAdapters
 from thinksplit.engines.transformers.caches import CachedPrefix
 from thinksplit.errors import SetupError
 
@@ -13,8 +16,11 @@ log = logging.getLogger("thinksplit")
 
 
 class Model:
-    def __init__(self, network: Any, prefill_tokens: int) -> None:
+    def __init__(
+        self, network: Any, prefill_tokens: int, adapters: Mapping[str, Adapter] = {}
+    ) -> None:
         self._network = network
+        self._adapters = LoadedAdapters(network, adapters)
         self.input_ids = range(network.get_input_embeddings().num_embeddings)
         parameters = inspect.signature(network.forward).parameters
         # Logits for every token of a piece would take more memory than its cache does.
@@ -32,6 +38,7 @@ class Model:
     @torch.inference_mode()
     def read(self, prefix: CachedPrefix, token_ids: list[int]) -> torch.Tensor:
         """Add tokens to the prefix. Returns the logits of the next one, in float32 on the CPU."""
+        self._adapters.use(prefix.lora)
         output = self._network(
             input_ids=torch.tensor([token_ids], device=self._network.device),
             use_cache=True,

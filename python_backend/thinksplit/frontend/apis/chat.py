@@ -7,7 +7,7 @@ from pydantic import Field
 
 from thinksplit.chat import ChatTemplate
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.choices import ChoicesWriter, ResponseFormat, StreamOptions
+from thinksplit.frontend.apis.choices import ChoicesWriter, StreamOptions, extras_of
 from thinksplit.frontend.apis.common import MAX_CHOICES, MAX_MESSAGES, ConversationRequest
 from thinksplit.frontend.apis.fields import (
     Arguments,
@@ -16,6 +16,7 @@ from thinksplit.frontend.apis.fields import (
     Many,
     ReasoningText,
     TextPart,
+    TokenIds,
     all_text,
     at_most,
     first_given,
@@ -23,7 +24,8 @@ from thinksplit.frontend.apis.fields import (
     thought,
     without_nulls,
 )
-from thinksplit.frontend.job import Job, json_in_line
+from thinksplit.frontend.apis.guides import ResponseFormat
+from thinksplit.frontend.job import Job, data_line, json_in_line
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.protocol.messages import Update
 from thinksplit.protocol.openai_shapes import call_delta, whole_calls
@@ -58,6 +60,8 @@ class Message(Fields):
     thinking: ReasoningText = ""
     reasoning_details: ReasoningText = ""
     thinking_blocks: ReasoningText = ""
+    tools: Many[Json] = []
+    """Kimi's clients offer further tools in a system message."""
 
     def plain(self) -> Json:
         role = "tool" if self.role == "function" else self.role
@@ -82,12 +86,13 @@ class Message(Fields):
         )
 
 
-class ChatRequest(ConversationRequest):
+class ChatPrompt(ConversationRequest):
     refused: ClassVar[dict[str, str]] = ConversationRequest.refused | {
         "functions": "use tools",
         "function_call": "use tool_choice",
         "audio": "answers are text",
         "web_search_options": "there are no hosted tools",
+        "echo": "only new text is returned",
     }
 
     messages: Annotated[Many[Message], Field(min_length=1), at_most(MAX_MESSAGES, "messages")]
@@ -103,17 +108,22 @@ class ChatRequest(ConversationRequest):
     stream_reasoning: bool = True
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+    best_of: int | None = None
+    prompt_token_ids: TokenIds = []
+    """trtllm-serve's, in place of the rendered messages."""
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
         if self.top_logprobs and not self.logprobs:
             raise RequestError(
                 "`top_logprobs` can only be used when `logprobs` is True", param="top_logprobs"
             )
+        if self.best_of not in (None, self.n):
+            raise RequestError("best_of is not supported, unless it equals n", param="best_of")
         return self.conversation_job(
             template,
             settings,
             [message.plain() for message in self.messages],
-            tools=self.tools,
+            tools=[*(self.tools or []), *(tool for each in self.messages for tool in each.tools)],
             tool_choice=self.tool_choice,
             sampling={
                 "max_tokens": first_given(self.max_completion_tokens, self.max_tokens),
@@ -121,10 +131,13 @@ class ChatRequest(ConversationRequest):
                 "guide": self.response_format.guide(),
             },
             choices=self.n,
+            prompt_ids=self.prompt_token_ids,
             add_generation_prompt=self.add_generation_prompt and not self.continue_final_message,
             continue_final_message=self.continue_final_message,
         )
 
+
+class ChatRequest(ChatPrompt):
     def writer(self, model: str, settings: FrontendSettings) -> "ChatWriter":
         return ChatWriter(self, model, settings.reasoning_field)
 
@@ -138,6 +151,8 @@ class ChatWriter(ChoicesWriter):
         super().__init__(model, request.n, request.stream_options)
         self._choices = request.n
         self._wants_logprobs = request.logprobs
+        self._wants_ids = request.return_token_ids
+        self._has_extras = self._wants_logprobs or self._wants_ids
         self._streams_reasoning = request.stream_reasoning
         self._reasoning_field = reasoning_field
         self._has_answered: set[int] = set()
@@ -149,7 +164,7 @@ class ChatWriter(ChoicesWriter):
     def write(self, choice: int, update: Update) -> bytes:
         """Nearly every update is one more piece of text, for which the rest need not be encoded."""
         events = update.events
-        if len(events) != 1 or self._wants_logprobs:
+        if len(events) != 1 or self._has_extras:
             return super().write(choice, update)
         event: Any = events[0]
         kind = type(event)
@@ -165,7 +180,16 @@ class ChatWriter(ChoicesWriter):
             before, _, after = self.chunk(_delta(choice, {field: ""})).rpartition(b'""')
             self._frames[choice, kind] = before, after
 
-    def begin(self) -> bytes:
+    def whole(self, updates: list[Update]) -> Json:
+        prompt = {"prompt_token_ids": updates[0].prompt_ids} if self._wants_ids else {}
+        return super().whole(updates) | prompt
+
+    def chunk(self, choice: Json) -> bytes:
+        if prompt_ids := choice.pop("prompt_token_ids", None):  # In chat, they are the chunk's own.
+            return data_line({**self._head, "choices": [choice], "prompt_token_ids": prompt_ids})
+        return super().chunk(choice)
+
+    def begin(self, input_tokens: int = 0) -> bytes:
         roles = (_delta(choice, {"role": "assistant"}) for choice in range(self._choices))
         return b"".join(map(self.chunk, roles))
 
@@ -191,6 +215,10 @@ class ChatWriter(ChoicesWriter):
                     chunks.append(_delta(choice, {"content": ""}))
                 chunks.append(self._with_logprobs(_delta(choice, {}, event.reason)))
             self._has_answered.add(choice)
+        if extras := extras_of(update):
+            chunks = chunks or [_delta(choice, {})]
+            chunks[0]["prompt_token_ids"] = update.prompt_ids
+            chunks[-1] |= extras
         return chunks
 
     def held_choices(self) -> list[Json]:
@@ -216,7 +244,7 @@ class ChatWriter(ChoicesWriter):
             },
             "logprobs": {"content": update.logprobs} if self._wants_logprobs else None,
             "finish_reason": result.finish_reason,
-        }
+        } | extras_of(update)
 
     def _with_logprobs(self, chunk: Json) -> Json:
         if held := self._held_logprobs.pop(chunk["index"], None):

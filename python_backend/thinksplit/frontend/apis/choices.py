@@ -1,15 +1,12 @@
-"""What chat completions and text completions share: choices, chunks, usage and formats."""
+"""What chat completions and text completions share: choices, chunks and usage."""
 
 import time
 import uuid
 from abc import ABC, abstractmethod
-from typing import Literal
-
-from pydantic import Field
 
 from thinksplit.frontend.apis.failure import if_possible, writable_error
-from thinksplit.frontend.apis.fields import Fields, Json, guide_of
-from thinksplit.frontend.job import Usage, data_line
+from thinksplit.frontend.apis.fields import Fields, Json, without_nulls
+from thinksplit.frontend.job import COMMENT_LINE, Usage, data_line
 from thinksplit.protocol.messages import Update
 from thinksplit.split.events import Finish
 
@@ -20,22 +17,16 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class NamedSchema(Fields):
-    definition: Json | None = Field(None, alias="schema")
-
-
-class ResponseFormat(Fields):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: NamedSchema = NamedSchema.model_validate({})
-
-    def guide(self) -> Json | None:
-        return guide_of(self.type, self.json_schema.definition)
+def extras_of(update: Update) -> Json:
+    """What vLLM and trtllm-serve add to a choice."""
+    return without_nulls({"stop_reason": update.stop_reason, "token_ids": update.token_ids or None})
 
 
 class ChoicesWriter(ABC):
     id_prefix: str
     whole_object: str
     chunk_object: str
+    keep_alive = COMMENT_LINE
 
     def __init__(self, model: str, choices_per_prompt: int, options: StreamOptions) -> None:
         self.id = f"{self.id_prefix}-{uuid.uuid4().hex}"
@@ -61,7 +52,7 @@ class ChoicesWriter(ABC):
     @abstractmethod
     def whole_choice(self, choice: int, update: Update) -> Json: ...
 
-    def begin(self) -> bytes:
+    def begin(self, input_tokens: int = 0) -> bytes:
         return b""
 
     def write(self, choice: int, update: Update) -> bytes:

@@ -2,6 +2,7 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SkipValidation, model_validator
@@ -9,10 +10,21 @@ from pydantic.json_schema import SkipJsonSchema
 
 from thinksplit.chat import TEMPLATE_SWITCHES, ChatTemplate, Effort, Prompt, Thinking
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.fields import Fields, Json, Many, first_given, without_nulls
-from thinksplit.frontend.job import Job, Writer
+from thinksplit.frontend.apis.fields import (
+    Fields,
+    Json,
+    Many,
+    TokenIds,
+    at_most,
+    first_given,
+    without_nulls,
+)
+from thinksplit.frontend.apis.guides import GuidedFields
+from thinksplit.frontend.apis.refused import REFUSED, asks_for
+from thinksplit.frontend.job import Job, TokenWriter, Writer
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.protocol.json_input import MAX_CONFIG_BYTES
+from thinksplit.protocol.messages import TokenOptions
 from thinksplit.protocol.options import check_split
 from thinksplit.protocol.sampling import INT32_MAX, Given, Sampling, check_sampling
 from thinksplit.split.options import ReasoningFormat, StartState, UnclosedReasoning
@@ -20,9 +32,10 @@ from thinksplit.split.options import ReasoningFormat, StartState, UnclosedReason
 MAX_CHOICES = 128
 MAX_MESSAGES = 4096
 """Some vendors' templates take quadratic time."""
+MAX_STOP_TOKENS = 1024
 
-SAMPLING_FIELDS = [name for name in Sampling.__struct_fields__ if name != "logprobs"]
-"""Every API takes these under their own names. Each asks for `logprobs` differently."""
+SAMPLING_FIELDS = [name for name in Sampling.__struct_fields__ if name not in ("logprobs", "lora")]
+"""Every API takes these by name. Each spells `logprobs` differently, and `model` gives `lora`."""
 
 Budget = Annotated[int, Field(ge=-1, le=INT32_MAX)]
 
@@ -34,6 +47,7 @@ class ReasoningObject(Fields):
     enabled: bool | None = None
     exclude: bool = False
     max_tokens: Budget | None = None
+    summary: str | None = None
 
 
 class ThinkingObject(Fields):
@@ -42,35 +56,25 @@ class ThinkingObject(Fields):
     type: Literal["enabled", "disabled", "adaptive"] | None = None
     budget_tokens: Budget | None = None
     display: str | None = None
+    effort: Effort | None = None
 
 
 class OutputConfig(Fields):
     effort: Effort | None = None
 
 
-class ApiRequest(Fields):
-    refused: ClassVar[dict[str, str]] = {
-        "chat_template": "only the operator sets the template, with --chat-template",
-        "lora_request": "LoRA is not supported",
-        "lora_path": "LoRA is not supported",
-        "use_beam_search": "there is no beam search",
-        "bad_words": "use logit_bias",
-        "stop_token_ids": "use stop",
-        "include_stop_str_in_output": "a stop string is always left out",
-        "prompt_logprobs": "only generated tokens have log-probabilities",
-        "truncate_prompt_tokens": "a prompt is never cut",
-        "guided_json": "use response_format",
-        "guided_regex": "use response_format",
-        "guided_choice": "use response_format",
-        "guided_grammar": "use response_format",
-        "structured_outputs": "use response_format",
-    }
-    """Fields that would change the answer. Ignoring them like unknown ones would mislead."""
+class ApiRequest(GuidedFields):
+    refused: ClassVar[dict[str, str]] = REFUSED
     spellings: ClassVar[dict[str, str]] = {"guide": "response_format"}
 
     model: str = ""
     stream: bool = False
     stop: str | Many[str] | None = None
+    stop_token_ids: Annotated[TokenIds, at_most(MAX_STOP_TOKENS, "tokens")] = []
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = False
+    add_special_tokens: bool | None = None
+    return_token_ids: bool = False
 
     sampling: SkipJsonSchema[SkipValidation[Given]] = {}
     """The fields of `SAMPLING_FIELDS`, which stand beside the others in a body."""
@@ -81,7 +85,7 @@ class ApiRequest(Fields):
         if not isinstance(given, dict):
             return given
         for name in given.keys() & cls.refused.keys():
-            if given[name]:
+            if asks_for(name, given[name]):
                 raise RequestError(f"{name} is not supported: {cls.refused[name]}", param=name)
         sampling = {name: given[name] for name in SAMPLING_FIELDS if name in given}
         return given | {"sampling": check_sampling(sampling)}
@@ -90,18 +94,47 @@ class ApiRequest(Fields):
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job: ...
 
     @abstractmethod
-    def writer(self, model: str, settings: FrontendSettings) -> Writer: ...
+    def writer(self, model: str, settings: FrontendSettings) -> Writer | TokenWriter: ...
 
-    def sampling_with(self, **own: object) -> Given:
-        """`own` are the fields that each API spells in its own way."""
-        return self.sampling | without_nulls(own)
+    def job_of(
+        self,
+        prompts: Sequence[Prompt | list[int]],
+        choices: int,
+        split: Json,
+        sampling: Json,
+        left_out_tools: Sequence[str] = (),
+        adds_bos: bool = True,
+    ) -> Job:
+        """`sampling` has the fields that each API spells in its own way."""
+        field, guide = self.only_guide(self.spellings["guide"], sampling.get("guide"))
+        options = TokenOptions(
+            adds_bos=adds_bos,
+            stop_ids=frozenset(self.stop_token_ids),
+            includes_stop=self.include_stop_str_in_output,
+            skips_special=self.skip_special_tokens,
+            returns_ids=self.return_token_ids,
+        )
+        return Job(
+            prompts,
+            choices,
+            split,
+            self.sampling | without_nulls(sampling | {"guide": guide}),
+            self.stream,
+            self.spellings | {"guide": field},
+            None if options == TokenOptions() else options,
+            left_out_tools,
+        )
 
 
 class ConversationRequest(ApiRequest):
     """A request whose prompt the chat template renders, and whose answer is split."""
 
+    signs_thinking: ClassVar[bool] = False
+    """Whether thinking that is not displayed still reaches the client, in a signature."""
+
     parallel_tool_calls: bool | None = None
     chat_template_kwargs: Json = {}
+    documents: Many[Json] = []
 
     reasoning_format: ReasoningFormat | None = None
     unclosed_reasoning: UnclosedReasoning | None = None
@@ -128,8 +161,15 @@ class ConversationRequest(ApiRequest):
         tool_choice: str | Json | None,
         sampling: Json,
         choices: int = 1,
+        split: Json = {},  # noqa: B006 (never changed)
+        left_out_tools: Sequence[str] = (),
+        prompt_ids: list[int] | None = None,
         **rendering: bool,
     ) -> Job:
+        """`split` has the options that an API spells in its own way."""
+        if self.add_special_tokens:
+            message = "add_special_tokens is not supported: the chat template adds its own"
+            raise RequestError(message, param="add_special_tokens")
         # For some templates, each call becomes a message of its own.
         calls = sum(len(message.get("tool_calls", ())) for message in messages)
         if max(len(messages), calls) > MAX_MESSAGES:
@@ -146,7 +186,7 @@ class ConversationRequest(ApiRequest):
                 "unclosed_reasoning": self.unclosed_reasoning,
                 "start_state": self.start_state,
             }
-        )
+        ) | without_nulls(split)
         # Preprocessing checks these too, but a template needs sound tools first.
         check_split(split)
         if tools and len(json.dumps(tools, ensure_ascii=False)) > MAX_CONFIG_BYTES:
@@ -155,9 +195,9 @@ class ConversationRequest(ApiRequest):
             )
         if tool_choice == "none" and not template.bans_calls:
             tools = None
-        prompt = self._render(template, settings, messages, tools or None, rendering)
-        sampling = self.sampling_with(thinking_token_budget=self._budget(), **sampling)
-        return Job([prompt], choices, split, sampling, self.stream, self.spellings)
+        prompt = prompt_ids or self._render(template, settings, messages, tools or None, rendering)
+        sampling = sampling | {"thinking_token_budget": self._budget()}
+        return self.job_of([prompt], choices, split, sampling, left_out_tools)
 
     def _render(
         self,
@@ -173,11 +213,12 @@ class ConversationRequest(ApiRequest):
             defaults = {k: v for k, v in defaults.items() if k not in TEMPLATE_SWITCHES}
         else:
             thinking = settings.thinking
+        documents = {"documents": self.documents} if self.documents else {}
         return template.render(
             messages,
             tools=tools,
             thinking=thinking,
-            template_kwargs=defaults | self.chat_template_kwargs,
+            template_kwargs=defaults | documents | self.chat_template_kwargs,
             protect=settings.protect_text,
             **rendering,
         )
@@ -201,6 +242,7 @@ class ConversationRequest(ApiRequest):
             self.think if isinstance(self.think, str) else None,
             self.reasoning.effort,
             self.output_config.effort,
+            self._thinking_object().effort,
         )
         return Thinking(enabled, effort)
 
@@ -213,7 +255,7 @@ class ConversationRequest(ApiRequest):
         )
 
     def _reasoning_format(self) -> str | None:
-        is_omitted = self._thinking_object().display == "omitted"
+        is_omitted = self._thinking_object().display == "omitted" and not self.signs_thinking
         is_hidden = not self.include_reasoning or self.reasoning.exclude or is_omitted
         implied = "hidden" if is_hidden else None if self.separate_reasoning else "inline"
         return self.reasoning_format or implied

@@ -1,21 +1,26 @@
 """The building blocks of every API's request."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from thinksplit.errors import RequestError
+from thinksplit.protocol.sampling import INT32_MAX
 
 Json = dict[str, Any]
 Member = TypeVar("Member")
 Many = Annotated[list[Member], Field(fail_fast=True)]
 """A list that is refused at its first bad member. Each error that is collected takes a kilobyte."""
+TokenIds = Many[Annotated[int, Field(ge=0, le=INT32_MAX, strict=True)]]
+
+IMAGE_NOTE = "[An image was left out here: this model sees only text.]"
 
 _REASONING_PARTS = (
     *("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content"),
     *("reasoning.text", "reasoning.summary", "reasoning.encrypted", "redacted_reasoning"),
 )
+_IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
 _MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content", "text", "content", "summary")
 
@@ -50,15 +55,7 @@ def without_nulls(values: Json) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def guide_of(kind: str, schema: Json | None) -> Json | None:
-    """The `guide` of the sampling config, for one of OpenAI's formats."""
-    if kind == "json_schema" and schema is None:
-        raise RequestError("a format of type json_schema needs a schema")
-    source = json.dumps(schema, ensure_ascii=False) if kind == "json_schema" else ""
-    return None if kind == "text" else {"kind": kind, "source": source}
-
-
-def _as_json_text(given: object) -> object:
+def as_json_text(given: object) -> object:
     return json.dumps(given, ensure_ascii=False) if isinstance(given, dict | list) else given
 
 
@@ -72,7 +69,7 @@ def _reasoning_in(given: object) -> str:
     return given if isinstance(given, str) else ""
 
 
-Arguments = Annotated[str, BeforeValidator(_as_json_text, json_schema_input_type=str | Json)]
+Arguments = Annotated[str, BeforeValidator(as_json_text, json_schema_input_type=str | Json)]
 ReasoningText = Annotated[str, BeforeValidator(_reasoning_in, json_schema_input_type=Any)]
 
 
@@ -86,38 +83,46 @@ class TextPart(Fields):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_any_shape(cls, given: object) -> object:
+    def _read_any_shape(cls, given: object, info: ValidationInfo) -> object:
+        """The context is the frontend's settings."""
         if isinstance(given, str):
             return {"text": given}
         if not isinstance(given, dict):
             return given
         if given.get("type") in _REASONING_PARTS:
-            return {"type": "thinking", "thinking": given}
+            return {"type": "thinking", "thinking": given, "signature": given.get("signature")}
         if given and given.keys().isdisjoint(cls.model_fields):
             # Some clients pass on a tool's list of records as if these were parts.
             media = [kind for kind in _MEDIA_PARTS if isinstance(given.get(kind), dict)]
-            return {"type": media[0]} if media else {"text": _as_json_text(given)}
+            given = {"type": media[0]} if media else {"text": as_json_text(given)}
+        if given.get("type") in _IMAGE_PARTS and info.context and info.context.notes_images:
+            return {"text": IMAGE_NOTE}
         return given
+
+    @classmethod
+    def takes(cls, kind: str) -> bool:
+        return kind in ("refusal", "thinking") or kind.endswith("text")
 
     @model_validator(mode="after")
     def _refuse_media(self) -> "TextPart":
-        if self.type not in ("refusal", "thinking") and not self.type.endswith("text"):
-            raise ValueError(f"content of type {self.type} is not supported: only text is")
+        if not self.takes(self.type):
+            way_out = ", unless the server has --images note" if self.type in _IMAGE_PARTS else ""
+            raise ValueError(f"content of type {self.type} is not supported: only text is{way_out}")
         return self
 
 
-def joined(content: str | list[TextPart]) -> str:
+def joined(content: str | Sequence[TextPart]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(part.text or part.refusal for part in content if part.type != "thinking")
 
 
-def thought(content: str | list[TextPart]) -> str:
+def thought(content: str | Sequence[TextPart]) -> str:
     """The reasoning among a message's parts."""
     parts = [] if isinstance(content, str) else content
     return "\n".join(part.thinking for part in parts if part.thinking)
 
 
-def all_text(content: str | list[TextPart]) -> str:
+def all_text(content: str | Sequence[TextPart]) -> str:
     """For where reasoning is not told apart from other text."""
     return "\n".join(filter(None, (thought(content), joined(content))))

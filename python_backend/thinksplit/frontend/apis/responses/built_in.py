@@ -28,7 +28,7 @@ def as_plain_item(item: Json) -> Json:
     item = without_nulls(item)
     kind, call_id = item["type"], item.get("call_id") or item.get("id")
     if item.keys() <= {"type", "id"}:
-        raise ValueError(f"nothing is stored, so send the whole {kind} and not only its id")
+        raise ValueError(f"no {kind} is stored here, so send all of it and not only its id")
     fields = {name: value for name, value in item.items() if name not in _BOOKKEEPING}
     if kind in _RESULTS:
         return {

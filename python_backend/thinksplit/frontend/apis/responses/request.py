@@ -1,5 +1,7 @@
-"""`/v1/responses`, without stored state: its items as a conversation."""
+"""`/v1/responses`: its items as a conversation. `history.py` has filled in the stored ones."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
@@ -15,12 +17,12 @@ from thinksplit.frontend.apis.fields import (
     TextPart,
     all_text,
     at_most,
-    guide_of,
     joined,
     thought,
 )
+from thinksplit.frontend.apis.guides import guide_of
+from thinksplit.frontend.apis.packed_reasoning import unpack
 from thinksplit.frontend.apis.responses.built_in import as_plain_item
-from thinksplit.frontend.apis.responses.reasoning import unpack
 from thinksplit.frontend.apis.responses.tools import (
     AllowedTools,
     NamedChoice,
@@ -30,13 +32,20 @@ from thinksplit.frontend.apis.responses.tools import (
     free_text_arguments,
     offered_tools,
 )
-from thinksplit.frontend.apis.responses.writer import ResponseWriter
+from thinksplit.frontend.apis.responses.writer import ReasoningForms, ResponseWriter
 from thinksplit.frontend.job import Job
 from thinksplit.frontend.settings import FrontendSettings
-from thinksplit.protocol.sampling import MAX_ALTERNATIVES
+from thinksplit.protocol.messages import Description
+from thinksplit.protocol.sampling import MAX_ALTERNATIVES, NEUTRAL
 
-_MAX_ITEMS = 4 * MAX_MESSAGES
-_STATELESS = "nothing is stored, so send the whole conversation as input"
+MAX_ITEMS = 4 * MAX_MESSAGES
+_ECHOED = {
+    *("instructions", "tool_choice", "max_output_tokens", "max_tool_calls", "top_logprobs"),
+    *("previous_response_id", "metadata", "prompt_cache_key", "safety_identifier"),
+}
+_ECHOED_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
+_READS_ONLY_SUMMARIES = "ai-sdk/openai/"
+"""In the User-Agent. Vercel's provider asks for no summary from a model that it does not know."""
 _LOGPROBS = "message.output_text.logprobs"
 _PACKED_REASONING = "reasoning.encrypted_content"
 _CALLS = ("function_call", "custom_tool_call")
@@ -67,7 +76,7 @@ class Item(Fields):
         item = as_plain_item(given)
         kind = item.get("type")
         if kind == "item_reference":
-            raise ValueError(f"item_reference is not supported: {_STATELESS}")
+            raise ValueError("an item_reference needs an id")
         if kind not in (None, "message", "reasoning", "additional_tools", *_CALLS, *_RESULTS):
             raise ValueError(f"an item of type {kind} is not supported")
         return item
@@ -94,6 +103,11 @@ class Format(Fields):
     definition: Json | None = Field(None, alias="schema")
     strict: bool | None = None
 
+    def echo(self) -> Json:
+        unsaid = {"name": "response", "description": None, "strict": False}
+        given = self.model_dump(by_alias=True, exclude_none=True)
+        return unsaid | given if self.type == "json_schema" else given
+
 
 class Text(Fields):
     format: Format = Format.model_validate({})
@@ -101,14 +115,15 @@ class Text(Fields):
 
 class ResponsesRequest(ConversationRequest):
     refused: ClassVar[dict[str, str]] = ConversationRequest.refused | {
-        "previous_response_id": _STATELESS,
-        "conversation": _STATELESS,
-        "background": "nothing is stored, so wait for the response or stream it",
+        "conversation": "use previous_response_id",
+        "background": "wait for the response, or stream it",
+        "enable_response_messages": "there are only items",
+        "previous_input_messages": "use previous_response_id",
         "prompt": "there are no stored prompts, so send instructions",
     }
     spellings: ClassVar[dict[str, str]] = {"guide": "text.format", "logprobs": "top_logprobs"}
 
-    input: str | Annotated[Many[Item], Field(min_length=1), at_most(_MAX_ITEMS, "items")]
+    input: str | Annotated[Many[Item], Field(min_length=1), at_most(MAX_ITEMS, "items")]
     instructions: str | None = None
     tools: Tools = []
     tool_choice: Literal["none", "auto", "required"] | NamedChoice | AllowedTools = "auto"
@@ -117,6 +132,12 @@ class ResponsesRequest(ConversationRequest):
     top_logprobs: Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES)] = 0
     include: Many[str] = []
     metadata: Json = {}
+    previous_response_id: str | None = None
+    store: bool = True
+    max_tool_calls: int | None = None
+    """It limits only hosted tools."""
+    prompt_cache_key: str | None = None
+    safety_identifier: str | None = None
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
         choice, offered = self.tool_choice, self._offered_tools()
@@ -132,21 +153,33 @@ class ResponsesRequest(ConversationRequest):
                 "logprobs": self.top_logprobs if wants_logprobs else None,
                 "guide": guide_of(self.text.format.type, self.text.format.definition),
             },
+            left_out_tools=[tool.type for tool in self.tools if tool.is_hosted],
         )
 
     def writer(self, model: str, settings: FrontendSettings) -> ResponseWriter:
-        echoed = self.model_dump(include={"instructions", "tool_choice", "max_output_tokens"})
+        sampling = settings.sampling_defaults | self.sampling
+        has_summary = (
+            self.reasoning.summary not in (None, "none") or settings.reasoning_summary != "request"
+        )
+        echoed = self.model_dump(include=_ECHOED)
+        echoed |= {name: sampling.get(name, getattr(NEUTRAL, name)) for name in _ECHOED_SAMPLING}
         echoed |= {
-            "temperature": self.sampling.get("temperature"),
-            "top_p": self.sampling.get("top_p"),
             "model": model,
-            "metadata": self.metadata,
+            "store": self.store and settings.store_bytes > 0,
             "parallel_tool_calls": self.parallel_tool_calls is not False,
-            "reasoning": {"effort": self.reasoning.effort, "summary": None},
-            "text": self.text.model_dump(by_alias=True, exclude_none=True),
-            "tools": [tool.model_dump(exclude_unset=True) for tool in self.tools],
+            "reasoning": {
+                "effort": self.reasoning.effort,
+                "summary": "detailed" if has_summary else None,
+            },
+            "text": {"format": self.text.format.echo()},
+            "tools": [tool.echo() for tool in self.tools if not tool.is_hosted],
         }
-        return ResponseWriter(echoed, self._offered_tools(), _PACKED_REASONING in self.include)
+        forms = ReasoningForms(
+            text=settings.reasoning_summary != "only",
+            summary=has_summary,
+            packed=_PACKED_REASONING in self.include,
+        )
+        return ResponseWriter(echoed, self._offered_tools(), forms)
 
     @property
     def _items(self) -> list[Item]:
@@ -182,10 +215,23 @@ class ResponsesRequest(ConversationRequest):
         return messages
 
 
+def settings_for_client(
+    settings: FrontendSettings, model: Description, headers: Mapping[str, str]
+) -> FrontendSettings:
+    """With the model's own defaults, which a response tells, and a summary for who needs one."""
+    summary = settings.reasoning_summary
+    if summary == "request" and _READS_ONLY_SUMMARIES in headers.get("user-agent", ""):
+        summary = "always"
+    defaults = model.sampling_defaults | settings.sampling_defaults
+    return replace(settings, reasoning_summary=summary, sampling_defaults=defaults)
+
+
 def _add_to_turn(messages: list[Json], item: Item) -> None:
     """The reasoning, text and calls of one turn are separate items, but one message."""
     if item.type == "reasoning":
-        whole = all_text(item.content) or unpack(item.encrypted_content)
+        whole = all_text(item.content) or unpack(
+            item.encrypted_content, "input: the encrypted_content of a reasoning item"
+        )
         added = {"reasoning_content": whole or all_text(item.summary)}
     else:
         added = {"reasoning_content": thought(item.content), "content": joined(item.content)}

@@ -21,16 +21,20 @@ class Tool(Fields):
     format: Json = {}
     tools: "Tools" = []
 
+    @property
+    def is_hosted(self) -> bool:
+        """The provider runs it, or only the provider's models know its schema."""
+        return self.type not in ("function", "custom", "namespace")
+
+    def echo(self) -> Json:
+        always = {"description", "parameters", "strict"} if self.type == "function" else set()
+        return self.model_dump(include=always) | self.model_dump(exclude_unset=True)
+
     @model_validator(mode="after")
     def _refuse_unusable(self) -> "Tool":
-        if self.type not in ("function", "custom", "namespace"):
-            # Codex offers its search unless it is told not to.
-            hint = ' (in Codex, set web_search = "disabled")' if self.type == "web_search" else ""
-            raise ValueError(
-                f"the tool {self.type} is not supported: "
-                f"only function, custom and namespace tools are{hint}"
-            )
-        if not self.name:
+        if self.is_hosted and self.name:  # No hosted tool has a name, so this type is misspelled.
+            raise ValueError(f"the tool {self.name} has the unknown type {self.type}")
+        if not (self.name or self.is_hosted):
             raise ValueError("a tool needs a name, beside its type")
         if any(tool.type == "namespace" for tool in self.tools):
             raise ValueError("a namespace cannot hold another namespace")
@@ -61,14 +65,15 @@ class NamedChoice(Fields):
     type: str
     name: str = ""
 
-    @model_validator(mode="after")
-    def _refuse_other_types(self) -> "NamedChoice":
-        if self.type not in ("function", "custom"):
-            raise ValueError(f"a choice of type {self.type} is not supported")
-        return self
+    @property
+    def is_hosted(self) -> bool:
+        return self.type not in ("function", "custom")
 
     def among(self, offered: dict[str, OfferedTool]) -> Json:
         """A tool in a namespace goes by `namespace.name`, or by its name if no other has it."""
+        if self.is_hosted:
+            message = f"tool_choice: a choice of type {self.type} is not supported"
+            raise RequestError(message, param="tool_choice")
         fitting = [
             name
             for name, (namespace, tool) in offered.items()
@@ -86,7 +91,8 @@ class AllowedTools(Fields):
     tools: Annotated[Many[NamedChoice], at_most(MAX_TOOLS, "tools")]
 
     def among(self, offered: dict[str, OfferedTool]) -> Json:
-        allowed = {"mode": self.mode, "tools": [tool.among(offered) for tool in self.tools]}
+        tools = [tool for tool in self.tools if not tool.is_hosted] or self.tools
+        allowed = {"mode": self.mode, "tools": [tool.among(offered) for tool in tools]}
         return {"type": "allowed_tools", "allowed_tools": allowed}
 
 
@@ -95,6 +101,7 @@ def offered_tools(entries: list[Tool]) -> dict[str, OfferedTool]:
     offered: dict[str, OfferedTool] = {}
     for entry in entries:
         namespace, tools = (entry.name, entry.tools) if entry.type == "namespace" else ("", [entry])
+        tools = [tool for tool in tools if not tool.is_hosted]
         if namespace and entry.description and tools:
             # No model knows namespaces, so the first tool of one tells what they all are for.
             about = f"{tools[0].description or ''}\n\nAbout {namespace}: {entry.description}"

@@ -2,40 +2,46 @@
 
 import time
 import uuid
+from typing import NamedTuple
 
 from thinksplit.frontend.apis.failure import if_possible, writable_error
 from thinksplit.frontend.apis.fields import Json
-from thinksplit.frontend.apis.responses.reasoning import pack
+from thinksplit.frontend.apis.packed_reasoning import pack
 from thinksplit.frontend.apis.responses.tools import OfferedTool, free_text
-from thinksplit.frontend.job import Usage, data_line
+from thinksplit.frontend.job import COMMENT_LINE, Usage, event_lines
 from thinksplit.protocol.messages import Update
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 
-_TEXT_EVENTS = {
-    "reasoning": "reasoning_text",
-    "message": "output_text",
-    "function_call": "function_call_arguments",
-    "custom_tool_call": "custom_tool_call_input",
-}
+
+class ReasoningForms(NamedTuple):
+    """Each holds the whole reasoning. Clients differ in which they read."""
+
+    text: bool = True
+    summary: bool = False
+    packed: bool = False
 
 
 class ResponseWriter:
-    def __init__(self, echoed: Json, tools: dict[str, OfferedTool], packs_reasoning: bool) -> None:
+    keep_alive = COMMENT_LINE
+
+    def __init__(self, echoed: Json, tools: dict[str, OfferedTool], forms: ReasoningForms) -> None:
         self.id = _new_id("resp")
         self._tools = tools
-        self._packs_reasoning = packs_reasoning
-        self._output: list[Json] = []
+        self._forms = forms
+        self.is_stored: bool = echoed["store"]
+        self.output: list[Json] = []
         self._response: Json = echoed | {
             "id": self.id,
             "object": "response",
             "created_at": int(time.time()),
             "completed_at": None,
             "status": "in_progress",
-            "output": self._output,
+            "output": self.output,
             "error": None,
             "incomplete_details": None,
-            "previous_response_id": None,
-            "store": False,
+            "background": False,
+            "service_tier": "default",
+            "truncation": "disabled",
             "usage": None,
         }
         self._lines: list[bytes] = []
@@ -45,7 +51,7 @@ class ResponseWriter:
         self._logprobs: list[Json] = []
         self._unsent_logprobs: list[Json] = []
 
-    def begin(self) -> bytes:
+    def begin(self, input_tokens: int = 0) -> bytes:
         self._emit("created", response=self._response)
         self._emit("in_progress", response=self._response)
         return self._take_lines()
@@ -88,10 +94,12 @@ class ResponseWriter:
     def _handle(self, event: Event, update: Update) -> None:
         match event:
             case Reasoning():
-                self._open_text("reasoning", {"id": _new_id("rs"), "summary": []})
-                self._add_text(event.text)
+                if not self._is_open("reasoning"):
+                    self._open_reasoning()
+                self._add_reasoning(event.text)
             case Content():
-                self._open_text("message", {"id": _new_id("msg"), "role": "assistant"})
+                if not self._is_open("message"):
+                    self._open_message()
                 self._add_text(event.text)
             case CallStart():
                 self._open_call(event)
@@ -103,12 +111,21 @@ class ResponseWriter:
     def _open(self, item: Json) -> None:
         self._close_item("completed")
         self._open_item = item | {"status": "in_progress"}
-        self._emit("output_item.added", output_index=len(self._output), item=self._open_item)
+        self._emit("output_item.added", output_index=len(self.output), item=self._open_item)
 
-    def _open_text(self, kind: str, fields: Json) -> None:
-        if not self._open_item or self._open_item["type"] != kind:
-            self._open({"type": kind, "content": []} | fields)
+    def _is_open(self, kind: str) -> bool:
+        return self._open_item is not None and self._open_item["type"] == kind
+
+    def _open_message(self) -> None:
+        self._open({"type": "message", "id": _new_id("msg"), "role": "assistant", "content": []})
+        self._emit_of_item("content_part.added", part=self._part(""))
+
+    def _open_reasoning(self) -> None:
+        self._open({"type": "reasoning", "id": _new_id("rs"), "content": [], "summary": []})
+        if self._forms.text:
             self._emit_of_item("content_part.added", part=self._part(""))
+        if self._forms.summary:
+            self._emit_of_summary("part.added", part=_summary_part(""))
 
     def _open_call(self, call: CallStart) -> None:
         item = {"call_id": call.id, "name": call.name}
@@ -129,9 +146,16 @@ class ResponseWriter:
         kind = self._item["type"]
         if kind == "message":
             self._emit_of_item("output_text.delta", delta=text, logprobs=self._take_logprobs())
-        elif kind != "custom_tool_call":  # Its input is known once its JSON is whole.
-            self._emit_of_item(f"{_TEXT_EVENTS[kind]}.delta", delta=text)
+        elif kind == "function_call":  # A custom call's input is known once its JSON is whole.
+            self._emit_of_item("function_call_arguments.delta", delta=text)
         # This comes last, so that text which cannot be written does not spoil the whole item.
+        self._texts.append(text)
+
+    def _add_reasoning(self, text: str) -> None:
+        if self._forms.text:
+            self._emit_of_item("reasoning_text.delta", delta=text)
+        if self._forms.summary:
+            self._emit_of_summary("text.delta", delta=text)
         self._texts.append(text)
 
     def _take_logprobs(self) -> list[Json]:
@@ -143,27 +167,37 @@ class ResponseWriter:
         if self._open_item is None:
             return
         item, text = self._open_item, "".join(self._texts)
-        done = f"{_TEXT_EVENTS[item['type']]}.done"
         if item["type"] == "function_call":
             item["arguments"] = text
-            self._emit_of_item(done, name=item["name"], arguments=text)
+            self._emit_of_item("function_call_arguments.done", name=item["name"], arguments=text)
         elif item["type"] == "custom_tool_call":
             item["input"] = free_text(text)
             self._emit_of_item("custom_tool_call_input.delta", delta=item["input"])
-            self._emit_of_item(done, input=item["input"])
+            self._emit_of_item("custom_tool_call_input.done", input=item["input"])
+        elif item["type"] == "message":
+            self._take_logprobs()  # Its last tokens may have added no text.
+            self._close_content("output_text.done", text, logprobs=self._logprobs)
         else:
-            if item["type"] == "message":  # Its last tokens may have added no text.
-                self._take_logprobs()
-            elif self._packs_reasoning:
-                item["encrypted_content"] = pack(text)
-            item["content"] = [part := self._part(text)]
-            extra = {"logprobs": self._logprobs} if item["type"] == "message" else {}
-            self._emit_of_item(done, text=text, **extra)
-            self._emit_of_item("content_part.done", part=part)
+            self._close_reasoning(text)
         item["status"] = status
-        self._emit("output_item.done", output_index=len(self._output), item=item)
-        self._output.append(item)
+        self._emit("output_item.done", output_index=len(self.output), item=item)
+        self.output.append(item)
         self._open_item, self._texts, self._logprobs = None, [], []
+
+    def _close_reasoning(self, text: str) -> None:
+        if self._forms.packed:
+            self._item["encrypted_content"] = pack(text)
+        if self._forms.text:
+            self._close_content("reasoning_text.done", text)
+        if self._forms.summary:
+            self._item["summary"] = [part := _summary_part(text)]
+            self._emit_of_summary("text.done", text=text)
+            self._emit_of_summary("part.done", part=part)
+
+    def _close_content(self, event: str, text: str, **fields: object) -> None:
+        self._item["content"] = [part := self._part(text)]
+        self._emit_of_item(event, text=text, **fields)
+        self._emit_of_item("content_part.done", part=part)
 
     def _part(self, text: str) -> Json:
         if self._item["type"] == "reasoning":
@@ -189,22 +223,30 @@ class ResponseWriter:
             self._response["completed_at"] = int(time.time())
 
     def _emit_of_item(self, name: str, /, **fields: object) -> None:
-        place = {"item_id": self._item["id"], "output_index": len(self._output)}
+        place = {"item_id": self._item["id"], "output_index": len(self.output)}
         if "content" in self._item:
             place["content_index"] = 0
         self._emit(name, **place, **fields)
+
+    def _emit_of_summary(self, name: str, /, **fields: object) -> None:
+        place = {"item_id": self._item["id"], "output_index": len(self.output), "summary_index": 0}
+        self._emit(f"reasoning_summary_{name}", **place, **fields)
 
     def _emit(self, name: str, /, **fields: object) -> None:
         self._emit_event(f"response.{name}", fields)
 
     def _emit_event(self, kind: str, fields: Json) -> None:
         event = {"type": kind, "sequence_number": self._sequence_number} | fields
-        self._lines.append(b"event: %b\n%b" % (kind.encode(), data_line(event)))
+        self._lines.append(event_lines(event))
         self._sequence_number += 1
 
     def _take_lines(self) -> bytes:
         lines, self._lines = self._lines, []
         return b"".join(lines)
+
+
+def _summary_part(text: str) -> Json:
+    return {"type": "summary_text", "text": text}
 
 
 def _new_id(prefix: str) -> str:

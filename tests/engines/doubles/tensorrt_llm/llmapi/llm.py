@@ -1,6 +1,8 @@
+import json
 import os
 from dataclasses import fields
 from importlib.util import find_spec
+from pathlib import Path
 
 from .._utils import is_1_3
 from ..executor.proxy import InProcess, Proxy
@@ -40,9 +42,20 @@ class LLM:
             raise RequestError("The prompt length should not exceed max_num_tokens")
         if is_1_3() and len((cache_salt or "").encode()) > 256:
             raise ValueError("cache_salt is too long")
-        if not streaming or lora_request or prompt_adapter_request or not sampling_params.end_id:
+        if not streaming or prompt_adapter_request or not sampling_params.end_id:
             raise NotImplementedError("the stand-in only streams, and has no tokenizer")
-        return self.executor.submit(inputs, sampling_params, cache_salt)
+        if lora_request:
+            self._check_adapter(lora_request)
+        # A cached block's key has both.
+        salt = cache_salt if lora_request is None else (cache_salt, lora_request.lora_int_id)
+        return self.executor.submit(inputs, sampling_params, salt)
+
+    def _check_adapter(self, request):
+        rank = json.loads(Path(request.lora_path, "adapter_config.json").read_text())["r"]
+        if not (config := self.args.lora_config) or not config.lora_target_modules:
+            raise RequestError("LoRA is not enabled")
+        if rank > config.max_lora_rank:
+            raise RequestError("Invalid low_rank: it exceeds max_lora_rank")
 
     def shutdown(self):
         if self.executor:

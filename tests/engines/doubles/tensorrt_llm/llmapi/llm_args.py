@@ -30,6 +30,15 @@ class DecodingBaseConfig:
 
 
 @dataclass
+class LoraConfig:
+    lora_dir: list[str] = field(default_factory=list)
+    max_lora_rank: int = 64
+    lora_target_modules: list[str] = field(default_factory=list)
+    max_loras: int | None = None
+    max_cpu_loras: int | None = None
+
+
+@dataclass
 class TorchLlmArgs:
     model: str
     tokenizer: str | None = None
@@ -48,10 +57,12 @@ class TorchLlmArgs:
     sampler_type: SamplerType = SamplerType.auto
     kv_cache_config: KvCacheConfig = field(default_factory=KvCacheConfig)
     speculative_config: DecodingBaseConfig | None = None
+    lora_config: LoraConfig | None = None
 
 
 def update_llm_args_with_extra_dict(llm_args, llm_args_dict, extra_llm_api_options=None):
     nested = {"kv_cache_config": KvCacheConfig, "speculative_config": DecodingBaseConfig}
+    nested["lora_config"] = LoraConfig
     for name in nested.keys() & llm_args_dict.keys():
         llm_args_dict[name] = nested[name](**llm_args_dict[name])
     return llm_args | llm_args_dict
