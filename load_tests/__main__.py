@@ -18,7 +18,7 @@ from thinksplit.checkpoint import Checkpoint
 from thinksplit.cli.flags import number
 
 _ROOT = Path(__file__).resolve().parents[1]
-_HTTP_USERS = ("ChatUser", "ResponsesUser", "CompletionsUser")
+_HTTP_USERS = ("ChatUser", "ResponsesUser", "MessagesUser", "CompletionsUser")
 _RAMP_SECONDS = 3
 _OVERTIME_SECONDS = 60
 

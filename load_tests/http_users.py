@@ -1,4 +1,4 @@
-"""Locust users for the OpenAI routes."""
+"""Locust users for the HTTP routes."""
 
 import json
 import random
@@ -11,7 +11,7 @@ from locust import User, task
 
 from load_tests.measures import measured
 from load_tests.reply import BadReplyError
-from load_tests.routes import Chat, Completions, Exchange, Responses
+from load_tests.routes import Chat, Completions, Exchange, Messages, Responses
 from load_tests.target import script, target
 from load_tests.traffic import asks
 
@@ -72,6 +72,10 @@ class ChatUser(RouteUser):
 
 class ResponsesUser(RouteUser):
     route, weight = Responses, Responses.weight
+
+
+class MessagesUser(RouteUser):
+    route, weight = Messages, Messages.weight
 
 
 class CompletionsUser(RouteUser):

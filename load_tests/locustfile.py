@@ -5,10 +5,10 @@ from locust import events
 from locust.env import Environment
 
 from load_tests.grpc_user import EnsembleUser
-from load_tests.http_users import ChatUser, CompletionsUser, ResponsesUser
+from load_tests.http_users import ChatUser, CompletionsUser, MessagesUser, ResponsesUser
 from load_tests.target import script
 
-__all__ = ["ChatUser", "CompletionsUser", "EnsembleUser", "ResponsesUser"]
+__all__ = ["ChatUser", "CompletionsUser", "EnsembleUser", "MessagesUser", "ResponsesUser"]
 
 script()  # Now, so that reading the tokenizer is in no request's time.
 

@@ -1,4 +1,4 @@
-"""The three OpenAI routes, without I/O: a request's body, and the reading of what comes back."""
+"""The four HTTP routes, without I/O: a request's body, and the reading of what comes back."""
 
 import json
 from abc import ABC, abstractmethod
@@ -6,6 +6,14 @@ from typing import ClassVar
 
 from load_tests.reply import BadReplyError, Call, Reply
 from load_tests.traffic import SHARES, Ask, Json, Kind
+
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "tool_use": "tool_calls",
+}
+"""For each of Anthropic's stop reasons."""
 
 
 class Exchange(ABC):
@@ -135,7 +143,49 @@ class Responses(Exchange):
         reply.reasoning_tokens = usage["output_tokens_details"]["reasoning_tokens"]
 
 
-ROUTES: tuple[type[Exchange], ...] = (Chat, Responses, Completions)
+class Messages(Exchange):
+    name, path, weight = "messages", "/v1/messages", 2
+
+    def _fields(self) -> Json:
+        functions = [tool["function"] for tool in self.ask.tools]
+        return {
+            "messages": [{"role": "user", "content": self.ask.prompt}],
+            "max_tokens": self.ask.max_tokens,
+            "stop_sequences": self.ask.stop,
+            "thinking": {"type": "adaptive" if self.ask.thinking else "disabled"},
+            "tools": [{"name": it["name"], "input_schema": it["parameters"]} for it in functions],
+        }
+
+    def _take_event(self, event: Json) -> None:
+        reply = self.reply
+        match event:
+            case {"content_block": {"type": "tool_use", "name": name}}:
+                reply.add(calls=[(len(reply.calls), Call(name))])
+            case {"delta": {"partial_json": text}}:
+                reply.add(calls=[(len(reply.calls) - 1, Call(arguments=text))])
+            case {"type": "content_block_delta", "delta": delta}:
+                reply.add(delta.get("thinking", ""), delta.get("text", ""))
+            case {"type": "message_delta"}:
+                self._end(event["delta"]["stop_reason"], event["usage"])
+
+    def _take_whole(self, whole: Json) -> None:
+        blocks = whole["content"]
+        reasoning, content = ("".join(b.get(k, "") for b in blocks) for k in ("thinking", "text"))
+        calls = [
+            Call(block["name"], json.dumps(block["input"], ensure_ascii=False))
+            for block in blocks
+            if block["type"] == "tool_use"
+        ]
+        self.reply.add(reasoning, content, list(enumerate(calls)))
+        self._end(whole["stop_reason"], whole["usage"])
+
+    def _end(self, stop_reason: str, usage: Json) -> None:
+        self.reply.finish = _FINISH_REASONS.get(stop_reason, stop_reason)
+        self.reply.output_tokens = usage["output_tokens"]
+        self.reply.reasoning_tokens = usage["output_tokens_details"]["thinking_tokens"]
+
+
+ROUTES: tuple[type[Exchange], ...] = (Chat, Responses, Messages, Completions)
 
 
 def call_pieces(calls: list[Json]) -> list[tuple[int, Call]]:

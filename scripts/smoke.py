@@ -24,7 +24,7 @@ LONG_QUESTION = "Count from 1 to 1000, and leave out no number."
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOL = {"name": "get_weather", "description": "The weather in a city", "parameters": CITY}
 CUT_TOKENS = 12
-CHAT = "/v1/chat/completions"
+CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 MARKER = re.compile(
     r"</?think>|\[/?THINK]|<\|?channel\|?>|<\|(?:im_end|eot_id|end|return|message)\|>"
     r"|<｜end▁of▁sentence｜>"
@@ -65,6 +65,30 @@ class Reply:
                 index, new = call.get("index", place), call["function"]
                 name, arguments = self.calls.get(index, ("", ""))
                 self.calls[index] = name + new.get("name", ""), arguments + new.get("arguments", "")
+
+    def take_event(self, event: Json) -> None:
+        require("error" not in event, f"the stream failed: {event.get('error')}")
+        said = event.get("content_block") or event.get("delta") or {}
+        self.reasoning += said.get("thinking", "")
+        self.content += said.get("text", "")
+        self.finish = said.get("stop_reason") or self.finish
+        if said.get("type") == "tool_use":
+            arguments = json.dumps(said["input"]) if said["input"] else ""
+            self.calls[len(self.calls)] = said["name"], arguments
+        if "partial_json" in said:
+            name, arguments = self.calls[len(self.calls) - 1]
+            self.calls[len(self.calls) - 1] = name, arguments + said["partial_json"]
+
+    def take_message(self, message: Json) -> None:
+        for block in message["content"]:
+            self.take_event({"content_block": block})
+        self.finish = message["stop_reason"]
+
+    def checked(self, *endings: str) -> "Reply":
+        for name, text in (("reasoning", self.reasoning), ("content", self.content)):
+            require(not MARKER.search(text), f"a marker is in the {name}: {text!r}")
+        require(self.finish in endings, f"the finish reason is {self.finish}")
+        return self
 
     @property
     def reasoning_tokens(self) -> int:
@@ -113,11 +137,24 @@ class Client:
             response = accepted(connection)
             for chunk in chunks(response, deadline) if stream else [json.load(response)]:
                 reply.take(chunk)
-        for name, text in (("reasoning", reply.reasoning), ("content", reply.content)):
-            require(not MARKER.search(text), f"a marker is in the {name}: {text!r}")
-        endings = ("length", "tool_calls" if reply.calls else "stop")
-        require(reply.finish in endings, f"the finish reason is {reply.finish}")
-        return reply
+        return reply.checked("length", "tool_calls" if reply.calls else "stop")
+
+    def message(self, question: str, stream: bool, tokens: int, **fields: object) -> Reply:
+        """The same through Anthropic's API."""
+        limit = tokens + max(self.options.thinking_budget, 0)
+        body = self.body(question, stream, stream_options=None, max_tokens=limit, **fields)
+        reply, deadline = Reply(), time.monotonic() + self.options.timeout
+        with self.send(MESSAGES, body) as connection:
+            response = connection.getresponse()
+            if response.status == 404:
+                raise NotApplicable(f"there is no {MESSAGES}, as in NVIDIA's frontend")
+            require_accepted(response)
+            if stream:
+                for event in chunks(response, deadline, last=b"event: message_stop"):
+                    reply.take_event(event)
+            else:
+                reply.take_message(json.load(response))
+        return reply.checked("max_tokens", "tool_use" if reply.calls else "end_turn")
 
     def metric(self, name: str, label: str = "") -> float:
         try:
@@ -130,22 +167,40 @@ class Client:
 
 def accepted(connection: HTTPConnection) -> HTTPResponse:
     response = connection.getresponse()
+    require_accepted(response)
+    return response
+
+
+def require_accepted(response: HTTPResponse) -> None:
     if response.status != 200:
         refusal = response.read(300).decode(errors="replace")
         if "cannot show tools" in refusal:
             raise NotApplicable("the model's chat template has no tools")
         raise Failed(f"status {response.status}: {refusal}")
-    return response
 
 
-def chunks(response: HTTPResponse, deadline: float) -> Iterator[Json]:
+def chunks(
+    response: HTTPResponse, deadline: float, last: bytes = b"data: [DONE]"
+) -> Iterator[Json]:
     for line in response:
         require(time.monotonic() < deadline, "timed out")  # Keep-alives defeat the socket's limit.
-        if line.startswith(b"data: [DONE]"):
+        if line.startswith(last):
             return
         if line.startswith(b"data: "):
             yield json.loads(line[6:])
-    raise Failed("the stream ended without [DONE]")
+    raise Failed(f"the stream ended without {last.split()[-1].decode()}")
+
+
+def weather_call(reply: Reply, is_forced: bool) -> str:
+    if reply.finish in ("length", "max_tokens"):
+        raise NotApplicable("the tokens ran out: raise --call-tokens")
+    require(not CALL_MARKER.search(reply.content), f"a call is content: {reply.content!r}")
+    if not reply.calls:
+        require(not is_forced and reply.content, "there is no call")
+        raise NotApplicable(f"the model chose to answer {reply.content!r}")
+    name, arguments = reply.calls[0]
+    require(name == TOOL["name"] and "city" in json.loads(arguments), f"{name}({arguments})")
+    return f"{name}({arguments})"
 
 
 class Checks:
@@ -204,18 +259,32 @@ class Checks:
             parallel_tool_calls=False,
             max_tokens=self._options.call_tokens + max(self._options.thinking_budget, 0),
         )
-        if reply.finish == "length":
-            raise NotApplicable("the tokens ran out: raise --call-tokens")
-        require(not CALL_MARKER.search(reply.content), f"a call is content: {reply.content!r}")
-        if not reply.calls:
-            require(choice == "auto" and reply.content, "there is no call")
-            raise NotApplicable(f"the model chose to answer {reply.content!r}")
-        name, arguments = reply.calls[0]
-        require(name == TOOL["name"] and "city" in json.loads(arguments), f"{name}({arguments})")
-        return f"{name}({arguments})"
+        return weather_call(reply, is_forced=choice != "auto")
 
     def forced_call(self, stream: bool) -> str:
         return self.tool_call(stream, "required")
+
+    def messages_thinking(self, stream: bool) -> str:
+        if self._options.no_reasoning:
+            raise NotApplicable("the model is said not to reason")
+        thinking = {"type": "enabled", "budget_tokens": self._options.thinking_budget}
+        reply = self._client.message(
+            QUESTION, stream, self._options.answer_tokens, thinking=thinking
+        )
+        require(reply.reasoning, f"there is no reasoning; the content is {reply.content!r}")
+        require(reply.content, "no answer follows the reasoning")
+        return f"a thinking block, then {reply.content!r}"
+
+    def messages_call(self, stream: bool) -> str:
+        reply = self._client.message(
+            TOOL_QUESTION,
+            stream,
+            self._options.call_tokens,
+            thinking={"type": "disabled", "budget_tokens": self._options.thinking_budget},
+            tools=[{"name": TOOL["name"], "input_schema": CITY}],
+            tool_choice={"type": "any", "disable_parallel_tool_use": True},
+        )
+        return weather_call(reply, is_forced=True)
 
     def stop_string(self, stream: bool) -> str:
         """The stop string is taken from what the model said without one."""
@@ -277,6 +346,8 @@ BOTH_WAYS = (
     "stop_string",
     "tool_call",
     "forced_call",
+    "messages_thinking",
+    "messages_call",
     "disconnect",
 )
 ROWS = [(name, way) for name in BOTH_WAYS for way in ("whole", "streamed")]

@@ -27,13 +27,16 @@ _SETTLE_SECONDS = 5
 """Less than those ten seconds, so that a stream that nobody stopped is found alive."""
 _SHUTDOWN_SECONDS = 20
 """Far less than the time for which the server would wait for a live request."""
+_STORE_BYTES = 2**20
+"""The store of responses is then full after the warm-up, so that any later growth is a leak."""
 
 
 def main() -> int:
     args = _parser().parse_args()
     checkpoint = Checkpoint.open(args.tokenizer)
     script, tally = Script(checkpoint.tokenizer), Tally()
-    with ReplayServer(checkpoint.folder, script.recordings(), _TOKENS_A_SECOND) as server:
+    flags = [f"--response-store-bytes={_STORE_BYTES}"]
+    with ReplayServer(checkpoint.folder, script.recordings(), _TOKENS_A_SECOND, flags) as server:
         memory = _soak(server, script, tally, args)
         settled = partial(aftermath.settled, seconds=_SETTLE_SECONDS)
         abandoned = tally.endings["left"] + tally.endings["left early"]

@@ -12,16 +12,22 @@ def _unchanged(*_):
 
 
 @contextmanager
-def tampered(server, request=_unchanged, choice=_unchanged, key=None, closed_path=None):
+def tampered(
+    server, request=_unchanged, choice=_unchanged, block=_unchanged, key=None, closed_path=None
+):
     """Yields the proxy's URL. It reads every reply to its end, so it passes on no disconnect.
 
     `request(body)` and `choice(choice, said)` edit a request and each choice of its reply in place.
+    `block(said)` edits each block of a message, or each start and delta of one.
     """
 
     def edit(data):
         reply = json.loads(data)
         for each in reply.get("choices", []):
             choice(each, each.get("message") or each.get("delta", {}))
+        for each in (*reply.get("content", []), reply.get("content_block"), reply.get("delta")):
+            if isinstance(each, dict):
+                block(each)
         return json.dumps(reply).encode()
 
     class Handler(BaseHTTPRequestHandler):

@@ -14,7 +14,7 @@ from load_tests.traffic import Ask
 from tests.tools.tampering import leak_marker, tampered
 
 ROOT = Path(__file__).parents[2]
-WAYS = {"chat", "responses", "completions", "grpc"}
+WAYS = {"chat", "responses", "messages", "completions", "grpc"}
 STUCK_LOCUSTFILE = """
 import ctypes, weakref
 import locust

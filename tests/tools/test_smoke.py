@@ -41,6 +41,16 @@ def break_arguments(_, said):
         call["function"]["arguments"] = call["function"]["arguments"].replace("}", "")
 
 
+def thinking_as_text(said):
+    if "thinking" in said:
+        said["text"] = said.pop("thinking")
+
+
+def rename_call(said):
+    if "name" in said:
+        said["name"] = "other"
+
+
 def drop_streamed_digits(choice, said):
     if "delta" in choice and said.get("content"):
         said["content"] = said["content"].strip("0123456789")
@@ -89,6 +99,8 @@ FAULTS = [
     ("tool_call", {"choice": break_arguments}, "JSONDecodeError"),
     ("tool_call", {"choice": always_stop}, "the finish reason is stop"),
     ("forced_call", {"choice": call_as_prose}, "there is no call"),
+    ("messages_thinking", {"block": thinking_as_text}, "there is no reasoning"),
+    ("messages_call", {"block": rename_call}, "other("),
     ("disconnect", {"request": shorten}, "no aborted request"),
     ("stream_equals_whole", {"choice": drop_streamed_digits}, "'It is .'"),
 ]
