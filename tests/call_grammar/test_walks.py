@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 
 from tests.call_grammar.schemas import FREE_SCHEMAS, SCHEMAS
 from tests.call_grammar.walking import compiled, matcher, tools, walk
-from tests.core.models import FAMILY_FILES, model
+from tests.core.models import FAMILY_FILES, Model, model
 from tests.families.models import collected, stand_in
 from tests.families.test_learning import CALLS, template
 from thinksplit.families import BUILT_IN
@@ -62,7 +62,7 @@ def test_the_same_holds_for_learned_families():
     """In both, a marker holds what is elsewhere left to the model: a quote, and a line break."""
     (command_r,) = [text for name, text in collected().items() if "r-plus-tool_use" in name]
     for text in (template(CALLS["an id after the name"]), command_r):
-        subject = Model.of(stand_in(text))
+        subject = Model(stand_in(text))
         schemas = {name: SCHEMAS[name] for name in ("ring", "save")}
         walker = matcher(subject, compiled(subject, schemas))
         for seed in range(20 * WALKS):

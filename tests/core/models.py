@@ -52,8 +52,8 @@ def _parsed(arguments):
 
 
 class Model:
-    def __init__(self, folder, family):
-        checkpoint = _checkpoint(folder)
+    def __init__(self, files, family=None):
+        checkpoint = files if isinstance(files, Checkpoint) else _checkpoint(files)
         self.tokenizer = checkpoint.tokenizer
         self.splitter = Splitter(checkpoint, family)
         self.family = self.splitter.family

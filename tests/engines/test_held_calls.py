@@ -135,7 +135,8 @@ def test_a_call_in_the_middle_of_a_line_stays_a_call(family, prose, opener):
 
 
 @pytest.mark.parametrize(
-    ("family", "before"), [("deepseek_v4", "```\n{}```\n"), ("other_keys", "```\n<|START_ACTION|>\n")]
+    ("family", "before"),
+    [("deepseek_v4", "```\n{}```\n"), ("other_keys", "```\n<|START_ACTION|>\n")],
 )
 def test_a_call_right_after_a_draft_is_held(family, before):
     wrong = call_of(family, (OBAN[0], WRONG[1]))

@@ -223,7 +223,10 @@ YES, GRAMMAR = {"const": "yes"}, 'root ::= "y" "es"'
         ({"guided_regex": "y[e]s"}, "yes"),
         ({"guided_choice": ["(1.5 + 1)?"]}, "(1.5 + 1)?"),
         ({"guided_grammar": GRAMMAR}, "yes"),
-        ({"structured_outputs": {"json": YES}, "response_format": {"type": "json_object"}}, '"yes"'),
+        (
+            {"structured_outputs": {"json": YES}, "response_format": {"type": "json_object"}},
+            '"yes"',
+        ),
         ({"structured_outputs": {"choice": ["yes"]}}, "yes"),
         ({"response_format": {"type": "json", "schema": YES}}, '"yes"'),
         ({"response_format": {"type": "json_schema", "json_schema": YES}}, '"yes"'),

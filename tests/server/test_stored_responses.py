@@ -44,7 +44,11 @@ def test_a_hosted_tool_is_left_out_and_logged_once(server):
 
 
 @pytest.mark.parametrize(
-    ("fields", "agent"), [({"reasoning": {"summary": "auto"}}, "x"), ({}, "ai-sdk/openai/4.0 node")]
+    ("fields", "agent"),
+    [
+        ({"reasoning": {"summary": "auto"}}, "x"),
+        ({}, "ai/7.1.5 ai-sdk-provider-utils/5.0.91 node.js/22"),
+    ],
 )
 def test_reasoning_is_also_a_summary_for_those_who_read_one(server, fields, agent):
     body = {"model": "hybrid", "input": "Hi", "stream": True} | fields

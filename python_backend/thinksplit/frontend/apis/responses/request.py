@@ -44,7 +44,7 @@ _ECHOED = {
     *("previous_response_id", "metadata", "prompt_cache_key", "safety_identifier"),
 }
 _ECHOED_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
-_READS_ONLY_SUMMARIES = "ai-sdk/openai/"
+_READS_ONLY_SUMMARIES = "ai-sdk"
 """In the User-Agent. Vercel's provider asks for no summary from a model that it does not know."""
 _LOGPROBS = "message.output_text.logprobs"
 _PACKED_REASONING = "reasoning.encrypted_content"
