@@ -10,7 +10,7 @@ from tests.serving.virtual_clock import on_virtual_clock
 from thinksplit.protocol.messages import Report
 
 
-@pytest.mark.parametrize("sampling", [{}, {"thinking_token_budget": 2}], ids=["plain", "steered"])
+@pytest.mark.parametrize("sampling", [{}, {"thinking_token_budget": 8}], ids=["plain", "steered"])
 @on_virtual_clock
 async def test_reading_a_long_prompt_is_progress_also_for_those_behind_it(sampling):
     scheduler, _ = start_scheduler(stall_timeout=3)

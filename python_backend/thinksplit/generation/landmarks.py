@@ -53,7 +53,7 @@ class Landmarks:
     def from_opener_beyond(self, said: str, held: str) -> str:
         """The end of the held text, from the first opener that is not among those in `said`."""
         ends = [""]
-        for opener in self.openers:
+        for opener in (*self.openers, *self._token_starts):
             _, *rest = held.split(opener)
             ends.append("".join(opener + each for each in rest[said.count(opener) :]))
         return max(ends, key=len)

@@ -96,7 +96,10 @@ class Inputs:
             stock["guide"] = {"kind": "json_object" if kind == "json" else kind, "source": source}
         given = check_sampling(stock | self._json("sampling_config"))
         if (guide := given.get("guide")) and guide.kind == "json_schema":
-            self._parse(guide.source, "the guide's schema")
+            try:
+                self._parse(guide.source, "the guide's schema")
+            except RequestError as error:
+                raise RequestError(str(error), param="guide") from None
         return given
 
     def _json(self, name: str) -> dict[str, Any]:
