@@ -45,7 +45,11 @@ def write_adapter(model, folder, **options):
     options = {"r": 4, "lora_alpha": 64, "target_modules": ["q_proj", "v_proj"]} | options
     network = transformers.AutoModelForCausalLM.from_pretrained(model)
     config = peft.LoraConfig(init_lora_weights=False, **options)
-    peft.get_peft_model(network, config).save_pretrained(folder)
+    adapted = peft.get_peft_model(network, config)
+    for name, weights in adapted.named_parameters():
+        if "modules_to_save" in name or "magnitude" in name:  # These start as the base model's.
+            weights.data = weights.data.flip(0) * 1.5
+    adapted.save_pretrained(folder)
     return folder
 
 

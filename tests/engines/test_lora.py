@@ -24,6 +24,8 @@ from thinksplit.errors import SetupError
 from thinksplit.protocol.sampling import Sampling
 
 ADAPTERS = {"pirate": {}, "poet.v2": {"r": 8, "target_modules": ["up_proj"], "lora_dropout": 0.5}}
+WIDER_ADAPTERS = {"dora": {"use_dora": True}, "head": {"modules_to_save": ["norm", "lm_head"]}}
+"""Only the `transformers` engine takes these."""
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def folder(tmp_path_factory):
     config = transformers.AutoConfig.for_model("llama", **TINY)
     base = scripted_model(folder / "base")
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(base)
-    for name, options in ADAPTERS.items():
+    for name, options in (ADAPTERS | WIDER_ADAPTERS).items():
         write_adapter(base, folder / name, **options)
     return folder
 
@@ -51,7 +53,7 @@ def by_peft_alone(folder, name):
 
 
 def test_each_adapter_answers_as_peft_does_and_shares_no_cache(folder):
-    names = [None, *ADAPTERS]
+    names = [None, *ADAPTERS, *WIDER_ADAPTERS]
 
     def ask(rig, name):
         return rig.run(Generation(PROMPT, 8, Sampling(temperature=0, lora=name)))
@@ -60,17 +62,20 @@ def test_each_adapter_answers_as_peft_does_and_shares_no_cache(folder):
         first = [await ask(rig, name) for name in names]
         return first, await asyncio.gather(*(ask(rig, name) for name in names))
 
-    setup = setup_for(folder / "base", dtype="float32", prefill_tokens=8, threads=1)
-    first, together = run(TransformersEngine, with_adapters(setup, folder), scenario)
+    setup = setup_for(folder / "base", dtype="float32", prefill_tokens=8, threads=1, kept_caches=9)
+    first, together = run(TransformersEngine, with_adapters(setup, folder, names[1:]), scenario)
     expected = [by_peft_alone(folder, name) for name in names]
     assert len(set(map(tuple, expected))) == len(names)
     assert [each.token_ids for each in first] == [each.token_ids for each in together] == expected
-    assert [each.cached_tokens for each in first] == [0, 0, 0]
+    assert [each.cached_tokens for each in first] == [0] * len(names)
     assert all(each.cached_tokens for each in together)
 
 
-def test_an_adapter_of_another_model_stops_the_start(folder, tmp_path):
-    config = transformers.AutoConfig.for_model("llama", **TINY | {"hidden_size": 32})
+@pytest.mark.parametrize(
+    "change", [{"hidden_size": 32}, {"num_hidden_layers": 1}, {"num_hidden_layers": 5}]
+)
+def test_an_adapter_of_another_model_stops_the_start(folder, tmp_path, change):
+    config = transformers.AutoConfig.for_model("llama", **TINY | change)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "wider")
     write_adapter(tmp_path / "wider", tmp_path / "other")
     with pytest.raises(SetupError, match="the adapter other does not fit"):
@@ -95,6 +100,9 @@ def test_tensorrt_llm_gets_room_for_all_adapters_and_a_number_for_each(folder, s
         ({"target_modules": "all-linear"}, "lora_target_modules"),
         ({"use_dora": True}, "use_dora"),
         ({"bias": "all"}, "base model"),
+        ({"init_lora_weights": "pissa"}, "base model"),
+        ({"layer_replication": [[0, 2], [0, 2]]}, "base model"),
+        ({"alora_invocation_tokens": [7]}, "alora"),
         ({"peft_type": "IA3"}, "only LORA"),
         ({"r": None}, "not a LoRA adapter"),
     ],
@@ -123,17 +131,17 @@ def test_a_bad_flag_is_one_line(folder, tmp_path, monkeypatch, capsys, flags, na
 
 
 def test_a_client_names_an_adapter_as_its_model(folder, tmp_path):
-    flags = ["--served-model-name", "base", "--lora", "pirate=pirate", "--lora-separator", "@"]
+    flags = ["--served-model-name", "base", "--lora", "a@b=pirate", "--lora-separator", "@"]
     with Server(tmp_path, "base", *flags, "--default-max-tokens", "8", cwd=folder) as server:
         cards = server.openai.models.list().data
-        assert [card.id for card in cards] == ["base", "base@pirate"] and cards[1].parent == "base"
+        assert [card.id for card in cards] == ["base", "base@a@b"] and cards[1].parent == "base"
         base, joined, alone = (
-            chat(server, model=name, temperature=0) for name in ("base", "base@pirate", "pirate")
+            chat(server, model=name, temperature=0) for name in ("base", "base@a@b", "a@b")
         )
         assert base.content != joined.content == alone.content
-        assert joined.completion.model == "base@pirate"
+        assert joined.completion.model == "base@a@b"
         assert joined.completion.usage.prompt_tokens_details.cached_tokens == 0
-        assert chat(server, model="base", temperature=0, lora="pirate").content == base.content
+        assert chat(server, model="base", temperature=0, lora="a@b").content == base.content
 
         unknown = post(server, model=f"base@{folder / 'poet.v2'}")
         assert unknown.status_code == 400 and "Unknown LoRA" in unknown.text

@@ -35,6 +35,12 @@ def test_a_stop_is_named_and_may_stay_in_the_text(server, stream, includes):
         assert reply.output_tokens == chat(server, "[counting]", stop="7").output_tokens
 
 
+@pytest.mark.parametrize(("token", "finish"), [("port", "length"), ("</tool_call>", "tool_calls")])
+def test_a_call_that_a_stop_token_cuts_is_not_called_finished(server, stream, token, finish):
+    ids = tokenize(server, prompt=token)["tokens"]
+    assert chat(server, "[call]", stream=stream, tools=TOOLS, stop_token_ids=ids).finish == finish
+
+
 def test_a_stop_token_that_ends_every_turn_changes_nothing(server):
     end_ids = tokenize(server, prompt="<|im_end|>")["tokens"]
     reply = chat(server, stop_token_ids=end_ids, min_tokens=1)

@@ -12,7 +12,7 @@ import pytest
 from tests import assets
 from thinksplit.chat import ChatFormat, ChatTemplate
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.fields import IMAGE_NOTE
+from thinksplit.frontend.apis.fields import FILE_NOTE, IMAGE_NOTE
 from thinksplit.frontend.apis.refused import REFUSED
 from thinksplit.frontend.app import APIS
 from thinksplit.frontend.rendering import render
@@ -44,6 +44,7 @@ FIELDS = [
     ("add_special_tokens", TEXT, True, False, APPLIED),
     ("prompt_token_ids", CHAT, [], [5], APPLIED),
     ("guided_json", ALL, None, {"type": "array"}, APPLIED),
+    ("guided_json", ALL, "", {}, APPLIED),
     ("guided_regex", ALL, None, "a+", APPLIED),
     ("guided_choice", ALL, None, ["a"], APPLIED),
     ("guided_grammar", ALL, None, 'root ::= "a"', APPLIED),
@@ -61,7 +62,8 @@ FIELDS = [
     ("bad_words", ALL, [], ["a"], REFUSAL),
     ("use_beam_search", ALL, False, True, REFUSAL),
     ("best_of", CHAT + TEXT, 1, 2, REFUSAL),
-    ("echo", CHAT, False, True, REFUSAL),
+    ("guided_choice", ALL, None, [], REFUSAL),
+    ("structured_outputs", ALL, {}, {"json_schema": {"type": "array"}}, REFUSAL),
     ("suffix", TEXT, "", "}", REFUSAL),
     ("thinking_token_budget", TEXT, -1, 0, REFUSAL),
     ("add_special_tokens", CONVERSATIONS, False, True, REFUSAL),
@@ -96,6 +98,7 @@ FIELDS = [
     ("enable_response_messages", ["responses"], False, True, REFUSAL),
     ("previous_input_messages", ["responses"], None, HI, REFUSAL),
     # These matter only beside a field that is refused, or beside media.
+    ("echo", CHAT, False, True, IDLE),
     ("length_penalty", ALL, 1.0, 2.0, IDLE),
     ("early_stopping", ALL, False, True, IDLE),
     ("truncation_side", ALL, None, "left", IDLE),
@@ -115,11 +118,19 @@ FIELDS = [
     ("user", ALL, None, "a", IDLE),
     ("conversation_params", ALL, None, {"conversation_id": "a"}, IDLE),
     ("agent_hierarchy", ALL, None, {"agent_id": "a"}, IDLE),
+    ("stream_options", CHAT + TEXT, None, {"continuous_usage_stats": True}, IDLE),
     ("stream_interval", ALL, None, 4, IDLE),
     ("guided_decoding_backend", ALL, None, "xgrammar", IDLE),
     ("prompt_cache_options", ALL, None, {"ttl": "30m"}, IDLE),
     ("prompt_cache_retention", ALL, None, "24h", IDLE),
 ]
+
+
+IMAGE = {"type": "image", "source": {}}
+
+
+def document(kind, content):
+    return {"type": "document", "source": {"type": kind, "content": content}}
 
 
 @cache
@@ -154,6 +165,11 @@ def test_a_choice_is_matched_to_the_letter():
     assert guide == {"kind": "regex", "source": r"(a\.b \(c\)|\$1\|\\)"}
 
 
+def test_echo_is_refused_where_it_would_repeat_a_message():
+    with pytest.raises(RequestError, match="echo"):
+        job_of("chat/completions", {"messages": [*HI, {"role": "assistant"}], "echo": True})
+
+
 def test_tools_in_a_message_are_offered():
     tools = [{"type": "function", "function": {"name": "tide_times"}}]
     job = job_of("chat/completions", {"messages": [{"role": "system", "tools": tools}, *HI]})
@@ -176,9 +192,26 @@ def test_tools_in_a_message_are_offered():
             "messages",
             {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "image"}]}]},
         ),
+        ("messages", "messages", {"role": "user", "content": [document("content", [IMAGE])]}),
+        (
+            "messages",
+            "messages",
+            {"role": "assistant", "content": [{"type": "mcp_tool_result", "content": [IMAGE]}]},
+        ),
     ],
 )
 def test_an_image_is_refused_or_becomes_a_note(api, field, item):
     with pytest.raises(RequestError, match="--images note"):
         job_of(api, {field: [*HI, item]})
     assert IMAGE_NOTE in job_of(api, {field: [*HI, item]}, notes_images=True).prompts[0].text
+
+
+def test_so_is_a_pdf_but_not_a_document_of_text():
+    def prompt(block, **settings):
+        fields = {"messages": [{"role": "user", "content": [block]}]}
+        return job_of("messages", fields, **settings).prompts[0].text
+
+    with pytest.raises(RequestError, match="--images note"):
+        prompt(document("base64", "JVBERi0="))
+    assert FILE_NOTE in prompt(document("base64", "JVBERi0="), notes_images=True)
+    assert "High water" in prompt(document("content", "High water"), notes_images=True)

@@ -173,14 +173,15 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
         "--images",
         choices=("refuse", "note"),
         default="refuse",
-        help="refuse a request that has one, or show the model a note in its place (refuse)",
+        help="refuse images and files, or show the model a note in their place (refuse)",
     )
     add(
         "--response-store-bytes",
         type=number(int, 0),
-        default=FrontendSettings.store_bytes,
+        default=os.environ.get("THINKSPLIT_RESPONSE_STORE_BYTES") or FrontendSettings.store_bytes,
         metavar="BYTES",
-        help="memory for responses that later requests refer to; 0 stores none (%(default)s)",
+        help="memory for responses that later requests refer to; 0 stores none (%(default)s); "
+        "or THINKSPLIT_RESPONSE_STORE_BYTES",
     )
     add(
         "--response-store-seconds",

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     from thinksplit.stock.triton import managed_server
 
     settings = read_settings(program, args.drain_timeout)
-    others = Others(getattr(program.args, "lora_separator", None))
+    others = Others()
     log_to_terminal(settings.log_level)
     bind(settings.host, settings.port, "--openai-port").close()
     raise_open_files_limit()

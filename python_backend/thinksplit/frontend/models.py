@@ -133,10 +133,10 @@ class Models:
 
     def is_ours(self, name: str) -> bool:
         """Whether it names one of the ensembles, or a step or an adapter, even once unloaded."""
-        return name in self._ever_listed or any(
-            name in (model.description.name, *model.steps, *model.description.adapters)
-            for model in self._ever_loaded.values()
-        )
+        names = set(self._ever_listed)
+        for model in self._ever_loaded.values():
+            names.update((model.description.name, *model.steps, *model.description.adapters))
+        return name in names or any(self._adapter_in(name, each) is not None for each in names)
 
     def find_with_adapter(self, name: str) -> tuple[ServedModel, str | None]:
         """An adapter goes by its own name, and by its model's with the separator between."""
@@ -145,13 +145,20 @@ class Models:
         for model in self._loaded.values():
             if name in model.description.adapters:
                 return model, name
-        if not self._lora_separator or self._lora_separator not in name:
-            return self.find(name), None
-        base, _, adapter = name.rpartition(self._lora_separator)
-        if adapter not in (model := self.find(base)).description.adapters:
-            message = f"Unknown LoRA: {adapter[:200]}; for model: {name[:200]}"
+        unknown = None
+        # Either name may hold the separator itself, so the whole cannot simply be cut at it.
+        for base, model in (*self.by_name().items(), *self._loaded.items()):
+            if (adapter := self._adapter_in(name, base)) in model.description.adapters:
+                return model, adapter
+            unknown = unknown or adapter
+        if unknown:
+            message = f"Unknown LoRA: {unknown[:200]}; for model: {name[:200]}"
             raise RequestError(message, param="model")
-        return model, adapter
+        return self.find(name), None
+
+    def _adapter_in(self, name: str, base: str) -> str | None:
+        start = base + self._lora_separator
+        return name.removeprefix(start) if self._lora_separator and name.startswith(start) else None
 
     def find(self, name: str) -> ServedModel:
         named = self.by_name()

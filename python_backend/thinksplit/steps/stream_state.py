@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from thinksplit.protocol.errors import Failure
 from thinksplit.protocol.messages import End, Start, Update
 from thinksplit.protocol.openai_shapes import merge
@@ -152,8 +154,15 @@ class StreamState:
         if isinstance(outcome, Failure) and not self.stream.stopped:
             self._failure = outcome
         elif isinstance(finish, Finish):
+            if self._has_stopped_in_a_call():  # A client must not run what is only half there.
+                finish = msgspec.structs.replace(finish, reason="length")
             self._finish = finish
             self._events.append(finish)
+
+    def _has_stopped_in_a_call(self) -> bool:
+        if not (self._filter and self._filter.stop_id is not None and self._arguments):
+            return False
+        return not _is_json_object("".join(self._arguments[-1]))
 
     def _add(self, events: list[Event]) -> None:
         self._events += events

@@ -32,7 +32,6 @@ class _Addressed(msgspec.Struct):
 class Others:
     """What we know of the models that NVIDIA's code serves."""
 
-    lora_separator: str | None
     live_requests: int = 0
 
 
@@ -82,7 +81,7 @@ class Switch:
         if method == "GET" and path == "/v1/models":
             return await self._list_models(request)
         if found := _MODEL_PATH.fullmatch(path):
-            if self._is_ours(found[1]):
+            if self._models.is_ours(found[1]):
                 return self._ours
             if method == "POST" and found[2] == "/load":
                 # Whose a model is shows only once it is loaded, and the next request may name it.
@@ -93,13 +92,8 @@ class Switch:
             return self._ours
         return self._ours if path.rstrip("/") in _ONLY_OURS else self._theirs
 
-    def _is_ours(self, name: str) -> bool:
-        separator = self._others.lora_separator
-        base = name.partition(separator)[0] if separator else name
-        return self._models.is_ours(name) or self._models.is_ours(base)
-
     def _server_of(self, name: str, path: str) -> ASGIApp:
-        if self._is_ours(name):
+        if self._models.is_ours(name):
             return self._ours
         if path in _SHARED_APIS:
             return self._theirs

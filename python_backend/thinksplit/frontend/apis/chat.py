@@ -7,7 +7,7 @@ from pydantic import Field
 
 from thinksplit.chat import ChatTemplate
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.choices import ChoicesWriter, StreamOptions, extras_of
+from thinksplit.frontend.apis.choices import ChoicesWriter, StreamOptions, check_best_of, extras_of
 from thinksplit.frontend.apis.common import MAX_CHOICES, MAX_MESSAGES, ConversationRequest
 from thinksplit.frontend.apis.fields import (
     Arguments,
@@ -92,7 +92,6 @@ class ChatPrompt(ConversationRequest):
         "function_call": "use tool_choice",
         "audio": "answers are text",
         "web_search_options": "there are no hosted tools",
-        "echo": "only new text is returned",
     }
 
     messages: Annotated[Many[Message], Field(min_length=1), at_most(MAX_MESSAGES, "messages")]
@@ -109,6 +108,7 @@ class ChatPrompt(ConversationRequest):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     best_of: int | None = None
+    echo: bool = False
     prompt_token_ids: TokenIds = []
     """trtllm-serve's, in place of the rendered messages."""
 
@@ -117,8 +117,9 @@ class ChatPrompt(ConversationRequest):
             raise RequestError(
                 "`top_logprobs` can only be used when `logprobs` is True", param="top_logprobs"
             )
-        if self.best_of not in (None, self.n):
-            raise RequestError("best_of is not supported, unless it equals n", param="best_of")
+        check_best_of(self.best_of, self.n)
+        if self.echo and self.messages[-1].role == "assistant":  # vLLM repeats no other message.
+            raise RequestError("echo is not supported: only new text is returned", param="echo")
         return self.conversation_job(
             template,
             settings,

@@ -4,6 +4,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 
+from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.failure import if_possible, writable_error
 from thinksplit.frontend.apis.fields import Fields, Json, without_nulls
 from thinksplit.frontend.job import COMMENT_LINE, Usage, data_line
@@ -15,6 +16,11 @@ _DONE = b"data: [DONE]\n\n"
 
 class StreamOptions(Fields):
     include_usage: bool = False
+
+
+def check_best_of(best_of: int | None, choices: int) -> None:
+    if best_of and best_of > choices:
+        raise RequestError("best_of is not supported, unless it equals n", param="best_of")
 
 
 def extras_of(update: Update) -> Json:

@@ -134,7 +134,7 @@ class ConversationRequest(ApiRequest):
 
     parallel_tool_calls: bool | None = None
     chat_template_kwargs: Json = {}
-    documents: Many[Json] = []
+    documents: Many[Json | str] = []
 
     reasoning_format: ReasoningFormat | None = None
     unclosed_reasoning: UnclosedReasoning | None = None

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from thinksplit.chat import ChatTemplate, Prompt
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.choices import ChoicesWriter, StreamOptions, extras_of
+from thinksplit.frontend.apis.choices import ChoicesWriter, StreamOptions, check_best_of, extras_of
 from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
 from thinksplit.frontend.apis.fields import Json, Many, Member, TokenIds
 from thinksplit.frontend.apis.guides import ResponseFormat
@@ -44,8 +44,7 @@ class CompletionRequest(ApiRequest):
         return [self.prompt] if is_one else list(self.prompt)
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
-        if self.best_of not in (None, self.n):
-            raise RequestError("best_of is not supported, unless it equals n", param="best_of")
+        check_best_of(self.best_of, self.n)
         if self.echo and self.logprobs is not None:
             raise RequestError("echo cannot go with logprobs: the prompt's tokens have none")
         if self.echo and not isinstance(self.prompts[0], str):

@@ -15,12 +15,16 @@ Many = Annotated[list[Member], Field(fail_fast=True)]
 TokenIds = Many[Annotated[int, Field(ge=0, le=INT32_MAX, strict=True)]]
 
 IMAGE_NOTE = "[An image was left out here: this model sees only text.]"
+FILE_NOTE = "[A file was left out here: this model sees only text.]"
 
 _REASONING_PARTS = (
     *("thinking", "redacted_thinking", "reasoning", "reasoning_text", "reasoning_content"),
     *("reasoning.text", "reasoning.summary", "reasoning.encrypted", "redacted_reasoning"),
 )
-_IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
+_NOTES = {
+    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), IMAGE_NOTE),
+    **dict.fromkeys(("file", "input_file", "document"), FILE_NOTE),
+}
 _MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
 _REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content", "text", "content", "summary")
 
@@ -95,8 +99,8 @@ class TextPart(Fields):
             # Some clients pass on a tool's list of records as if these were parts.
             media = [kind for kind in _MEDIA_PARTS if isinstance(given.get(kind), dict)]
             given = {"type": media[0]} if media else {"text": as_json_text(given)}
-        if given.get("type") in _IMAGE_PARTS and info.context and info.context.notes_images:
-            return {"text": IMAGE_NOTE}
+        if info.context and info.context.notes_images and str(given.get("type")) in _NOTES:
+            return {"text": _NOTES[given["type"]]}
         return given
 
     @classmethod
@@ -106,7 +110,7 @@ class TextPart(Fields):
     @model_validator(mode="after")
     def _refuse_media(self) -> "TextPart":
         if not self.takes(self.type):
-            way_out = ", unless the server has --images note" if self.type in _IMAGE_PARTS else ""
+            way_out = ", unless the server has --images note" if self.type in _NOTES else ""
             raise ValueError(f"content of type {self.type} is not supported: only text is{way_out}")
         return self
 

@@ -14,6 +14,7 @@ _SIGN_OF_REGEX = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
 Schema = Json | str
 """Or its JSON text."""
+Choices = Annotated[Many[str], Field(min_length=1)]
 
 
 def guide_of(kind: str, source: Schema | None) -> Json | None:
@@ -69,7 +70,7 @@ class StructuredOutputs(Fields):
 
     schema_: Schema | None = Field(default=None, alias="json")
     regex: str | None = None
-    choice: Many[str] | None = None
+    choice: Choices | None = None
     grammar: str | None = None
     json_object: bool = False
 
@@ -79,6 +80,8 @@ class StructuredOutputs(Fields):
         for name in ("structural_tag", "whitespace_pattern", "disable_additional_properties"):
             if isinstance(given, dict) and given.get(name):
                 raise ValueError(f"{name} is not supported")
+        if isinstance(given, dict) and given.get("json_schema"):
+            raise ValueError("a schema is named json here, not json_schema")
         return given
 
 
@@ -87,7 +90,7 @@ class GuidedFields(Fields):
 
     guided_json: Schema | None = None
     guided_regex: str | None = None
-    guided_choice: Many[str] | None = None
+    guided_choice: Choices | None = None
     guided_grammar: str | None = None
     structured_outputs: StructuredOutputs = StructuredOutputs()
 
@@ -105,7 +108,11 @@ class GuidedFields(Fields):
             ("structured_outputs.grammar", "ebnf_grammar", nested.grammar),
             ("structured_outputs.json_object", "json_object", "{}" if nested.json_object else None),
         ]
-        given = [(field, guide_of(kind, source)) for field, kind, source in spellings if source]
+        given = [
+            (field, guide_of(kind, source))
+            for field, kind, source in spellings
+            if source not in (None, "")
+        ]
         # Clients often ask for any JSON in the API's own field, and for the schema in vLLM's.
         if own_guide and not (given and own_guide["kind"] == "json_object"):
             given.append((own_field, own_guide))

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import ValidationInfo, model_validator
 
 from thinksplit.frontend.apis.fields import (
     Arguments,
@@ -27,23 +27,23 @@ class Part(TextPart):
 
     @model_validator(mode="before")
     @classmethod
-    def _unwrap(cls, given: Any) -> Any:
+    def _unwrap(cls, given: Any, info: ValidationInfo) -> Any:
         match given:
             case {"type": "document", "source": {"type": "text", "data": text}}:
-                return {"text": _titled(given, text)}
+                return {"text": _titled(given, text, info)}
             case {"type": "document", "source": {"type": "content", "content": content}}:
-                return {"text": _titled(given, content)}
+                return {"text": _titled(given, content, info)}
             case {"type": "search_result"}:
-                return {"text": _titled(given, given.get("content"))}
+                return {"text": _titled(given, given.get("content"), info)}
             case {"type": "tool_reference"}:
                 return {"text": f"The tool {given.get('tool_name')} is available."}
         return given
 
 
-def _titled(block: Json, content: Any) -> str:
-    parts = content if isinstance(content, list) else [content]
+def _titled(block: Json, content: Any, info: ValidationInfo) -> str:
+    parts = content if isinstance(content, list) else [content or ""]
     lines = [block.get(name) for name in ("title", "source", "context")]
-    lines += [part.get("text") if isinstance(part, dict) else part for part in parts]
+    lines += [Part.model_validate(part, context=info.context).text for part in parts]
     return "\n".join(line for line in lines if line and isinstance(line, str))
 
 
@@ -62,6 +62,8 @@ class Block(Part):
         match given:
             case {"type": str(kind)} if kind in _CALLS:
                 given = given | {"type": "tool_use"}
+            case {"type": "mcp_tool_result"}:
+                given = given | {"type": "tool_result"}
             case {"type": str(kind)} if kind.endswith("_tool_result"):
                 # A tool that ran at Anthropic has a result of its own shape.
                 content = as_json_text(given.get("content"))

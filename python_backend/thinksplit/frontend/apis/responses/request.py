@@ -1,5 +1,6 @@
 """`/v1/responses`: its items as a conversation. `history.py` has filled in the stored ones."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
@@ -44,7 +45,7 @@ _ECHOED = {
     *("previous_response_id", "metadata", "prompt_cache_key", "safety_identifier"),
 }
 _ECHOED_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
-_READS_ONLY_SUMMARIES = "ai-sdk"
+_READS_ONLY_SUMMARIES = re.compile(r"(?<![\w-])ai-sdk[-/]")
 """In the User-Agent. Vercel's provider asks for no summary from a model that it does not know."""
 _LOGPROBS = "message.output_text.logprobs"
 _PACKED_REASONING = "reasoning.encrypted_content"
@@ -220,7 +221,7 @@ def settings_for_client(
 ) -> FrontendSettings:
     """With the model's own defaults, which a response tells, and a summary for who needs one."""
     summary = settings.reasoning_summary
-    if summary == "request" and _READS_ONLY_SUMMARIES in headers.get("user-agent", ""):
+    if summary == "request" and _READS_ONLY_SUMMARIES.search(headers.get("user-agent", "")):
         summary = "always"
     defaults = model.sampling_defaults | settings.sampling_defaults
     return replace(settings, reasoning_summary=summary, sampling_defaults=defaults)
