@@ -149,7 +149,7 @@ def test_earlier_uses_of_built_in_tools_are_shown():
         "\nMonday\n",
     )
     assert in_order(prompt_of(RESPONSES, input=items), *parts)
-    with pytest.raises(RequestError, match=r"input\.1: .*whole web_search_call"):
+    with pytest.raises(RequestError, match=r"input\.1: no web_search_call is stored"):
         prompt_of(RESPONSES, input=[QUESTION, {"type": "web_search_call", "id": "w"}])
 
 

@@ -87,7 +87,8 @@ class Answers:
         origin = {"Origin": "http://localhost"}
         response = server.http.post("/v1/chat/completions", json=body(max_tokens=1), headers=origin)
         assert response.headers["access-control-allow-origin"] == "http://localhost"
-        assert response.headers["access-control-expose-headers"] == "x-thinksplit-ignored-fields"
+        exposed = response.headers["access-control-expose-headers"]
+        assert exposed == "x-thinksplit-ignored-fields, x-thinksplit-unenforced"
 
     def test_a_disconnect_stops_the_engine(self, server):
         with open_stream(server, "[counting]") as response:
@@ -112,7 +113,8 @@ class Answers:
 
     def test_its_code_never_serves_ours(self, server):
         assert post(server, model="hybrid_tensorrt_llm").status_code == 404
-        assert complete(server, "hybrid_ensemble@pirate").status_code == 404
+        unknown = complete(server, "hybrid_ensemble@pirate")
+        assert unknown.status_code == 400 and "Unknown LoRA" in unknown.json()["error"]["message"]
         headers = {"content-type": "application/json"}
         marked = json.dumps(body(model="hybrid_ensemble")).encode("utf-8-sig")
         response = server.http.post("/v1/chat/completions", content=marked, headers=headers)
