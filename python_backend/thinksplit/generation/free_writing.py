@@ -123,6 +123,8 @@ class FreeWriting:
     def _release(self, events: list[Event]) -> list[Output]:
         """All but the last token, and a later opener that the splitter has yet to pass on."""
         transcript = self._transcript
+        if transcript.held_count == 1:  # As it is for nearly every token of prose.
+            return []
         said = "".join(event.text for event in events if isinstance(event, Reasoning | Content))
         undecided = self._landmarks.from_opener_beyond(said, transcript.held_text)
         return transcript.release(but_last=transcript.count_last(undecided) or 1)
