@@ -7,6 +7,9 @@ from typing import Any
 from thinksplit.engines.adapters import Adapter
 from thinksplit.errors import SetupError
 
+_UNKNOWN = ""
+"""It names no adapter, so the layers are set anew after the load and after a failed switch."""
+
 
 class LoadedAdapters:
     """PEFT changes the network's layers in place, so the network itself is still what is called."""
@@ -23,15 +26,13 @@ class LoadedAdapters:
             except Exception as error:
                 cause = str(error).strip().partition("\n")[0]
                 raise SetupError(f"the adapter {name} does not fit the model: {cause}") from error
-        if adapters:
-            network.eval()  # New layers start in training mode, where dropout is on.
-            self._wrapper.base_model.disable_adapter_layers()
-        self._active: str | None = None
+        network.eval()  # New layers start in training mode, where dropout is on.
+        self._active: str | None = _UNKNOWN if adapters else None
 
     def use(self, name: str | None) -> None:
         if name == self._active:
             return
-        self._active = ""  # It names no adapter, so a switch that fails is never trusted.
+        self._active = _UNKNOWN
         if name is None:
             self._wrapper.base_model.disable_adapter_layers()
         else:

@@ -99,8 +99,9 @@ class TextPart(Fields):
             # Some clients pass on a tool's list of records as if these were parts.
             media = [kind for kind in _MEDIA_PARTS if isinstance(given.get(kind), dict)]
             given = {"type": media[0]} if media else {"text": as_json_text(given)}
-        if info.context and info.context.notes_images and str(given.get("type")) in _NOTES:
-            return {"text": _NOTES[given["type"]]}
+        note = _NOTES.get(str(given.get("type")))
+        if note and info.context and info.context.notes_images:
+            return {"text": note}
         return given
 
     @classmethod
