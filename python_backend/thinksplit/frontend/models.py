@@ -140,14 +140,15 @@ class Models:
 
     def find_with_adapter(self, name: str) -> tuple[ServedModel, str | None]:
         """An adapter goes by its own name, and by its model's with the separator between."""
-        if name in self._loaded or name in self.by_name():
+        named = self.by_name()
+        if name in self._loaded or name in named:
             return self.find(name), None
         for model in self._loaded.values():
             if name in model.description.adapters:
                 return model, name
         unknown = None
         # Either name may hold the separator itself, so the whole cannot simply be cut at it.
-        for base, model in (*self.by_name().items(), *self._loaded.items()):
+        for base, model in (*named.items(), *self._loaded.items()):
             if (adapter := self._adapter_in(name, base)) in model.description.adapters:
                 return model, adapter
             unknown = unknown or adapter

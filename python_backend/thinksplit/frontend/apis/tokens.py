@@ -1,6 +1,5 @@
 """`/tokenize` and `/detokenize`, in vLLM's shapes."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from pydantic import model_validator
@@ -30,8 +29,7 @@ class TokenizeRequest(ChatPrompt):
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
         if self.prompt is None:
             return super().job(template, settings)
-        options = TokenOptions(adds_bos=self.add_special_tokens is not False)
-        return replace(_job_of(Prompt(self.prompt)), token_options=options)
+        return _job_of(Prompt(self.prompt), adds_bos=self.add_special_tokens is not False)
 
     def writer(self, model: str, settings: FrontendSettings) -> TokenWriter:
         return TokenWriter(Tokenize(with_pieces=self.return_token_strs), _tokenized)
@@ -41,14 +39,17 @@ class DetokenizeRequest(ApiRequest):
     tokens: TokenIds
 
     def job(self, template: ChatTemplate, settings: FrontendSettings) -> Job:
-        return replace(_job_of(self.tokens), token_options=TokenOptions(adds_bos=False))
+        return _job_of(self.tokens, adds_bos=False)
 
     def writer(self, model: str, settings: FrontendSettings) -> TokenWriter:
         return TokenWriter(Tokenize(with_text=True), _detokenized)
 
 
-def _job_of(prompt: Prompt | list[int]) -> Job:
-    return Job([prompt], choices_per_prompt=1, split={}, sampling={}, stream=False)
+def _job_of(prompt: Prompt | list[int], adds_bos: bool) -> Job:
+    options = TokenOptions(adds_bos=adds_bos)
+    return Job(
+        [prompt], choices_per_prompt=1, split={}, sampling={}, stream=False, token_options=options
+    )
 
 
 def _tokenized(tokens: Tokens, context_length: int) -> Json:
