@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import json
 import logging
 import urllib.request
 from collections.abc import Awaitable, Callable
@@ -18,14 +19,11 @@ from starlette.types import ASGIApp, Receive
 
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.frontend.access import api_key_in, check_access
-from thinksplit.frontend.apis.chat import ChatRequest
 from thinksplit.frontend.apis.common import MAX_CHOICES, ApiRequest
-from thinksplit.frontend.apis.completions import CompletionRequest
-from thinksplit.frontend.apis.messages.request import CountTokensRequest, MessagesRequest
 from thinksplit.frontend.apis.responses.history import History
 from thinksplit.frontend.apis.responses.request import ResponsesRequest, settings_for_client
 from thinksplit.frontend.apis.responses.writer import ResponseWriter
-from thinksplit.frontend.apis.tokens import DetokenizeRequest, TokenizeRequest
+from thinksplit.frontend.apis.routes import APIS
 from thinksplit.frontend.body import discard_body, plain_json, read_address, read_body
 from thinksplit.frontend.door import Door, Ticket
 from thinksplit.frontend.errors import HttpError, Overloaded
@@ -33,6 +31,7 @@ from thinksplit.frontend.job import Job, TokenWriter, Writer
 from thinksplit.frontend.models import Models, ServedModel
 from thinksplit.frontend.openapi import openapi_document
 from thinksplit.frontend.rendering import Rendered, Renderers, is_slow_to_render, render
+from thinksplit.frontend.request_id import REQUEST_ID_HEADER, request_id_text
 from thinksplit.frontend.run import Run, submissions_of
 from thinksplit.frontend.run_response import (
     IGNORED_FIELDS_HEADER,
@@ -43,31 +42,31 @@ from thinksplit.frontend.run_response import (
 )
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.store import Store
+from thinksplit.frontend.traffic import ResponseCounts, Traffic, route_of
 from thinksplit.frontend.triton_client import Triton, TritonClient
 
 log = logging.getLogger("thinksplit")
 
-APIS: dict[str, type[ApiRequest]] = {
-    "/v1/chat/completions": ChatRequest,
-    "/v1/completions": CompletionRequest,
-    "/v1/responses": ResponsesRequest,
-    "/v1/messages": MessagesRequest,
-    "/v1/messages/count_tokens": CountTokensRequest,
-    "/tokenize": TokenizeRequest,
-    "/detokenize": DetokenizeRequest,
-}
 _API_PATHS = {path.encode() for path in APIS}
+_MODEL_KEY = "thinksplit.model"
+"""Where a request's scope has the name of its model, for the log line of a refusal."""
+_LOGGED_CHARACTERS = 300
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
 
 
 class Frontend:
     def __init__(
-        self, settings: FrontendSettings, triton: Triton | None = None, store: Store | None = None
+        self,
+        settings: FrontendSettings,
+        triton: Triton | None = None,
+        store: Store | None = None,
+        counts: ResponseCounts | None = None,
     ) -> None:
         self.triton = triton or TritonClient(settings.triton_url, settings.triton_key)
         self.models = Models(self.triton, settings.chat_template, settings.lora_separator)
         self.store = store or Store(settings.store_bytes, settings.store_seconds)
+        self.counts = counts or ResponseCounts()
         self.door = Door(settings.max_body_bytes)
         self.is_draining = False
         self.runs: set[Run] = set()
@@ -76,6 +75,10 @@ class Frontend:
         self._renderers = Renderers()
 
     def app(self) -> ASGIApp:
+        return Traffic(self.router(), self.counts)
+
+    def router(self) -> ASGIApp:
+        """The app without request ids and counts, for a server that has further routes."""
         route = self._route
         routes = [
             *(
@@ -101,7 +104,7 @@ class Frontend:
             self._settings.origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=[IGNORED_FIELDS_HEADER, UNENFORCED_HEADER],
+            expose_headers=[REQUEST_ID_HEADER, IGNORED_FIELDS_HEADER, UNENFORCED_HEADER],
         )
 
     def objection_to(self, path: bytes) -> str | None:
@@ -134,6 +137,7 @@ class Frontend:
         settings, body = self._settings, await self._read(request)
         name, choices = read_address(body)
         model, adapter = self.models.find_with_adapter(name)
+        request.scope[_MODEL_KEY] = model.description.name
         history = None
         if shape is ResponsesRequest:
             history = History(self.store, settings, api_key_in(request.headers, settings))
@@ -150,7 +154,8 @@ class Frontend:
                 return answer
             if adapter:
                 job = replace(job, sampling=job.sampling | {"lora": adapter})
-            response = self._start(model, job, writer, ticket)
+            request_id = request_id_text(request.scope, writer.id)
+            response = self._start(model, job, writer, ticket, request_id)
         except BaseException:
             ticket.release()
             raise
@@ -167,10 +172,12 @@ class Frontend:
         body = await read_body(request, limit, self.door)
         return plain_json(body, request.headers.get("content-encoding", ""))
 
-    def _start(self, model: ServedModel, job: Job, writer: Writer, ticket: Ticket) -> RunResponse:
+    def _start(
+        self, model: ServedModel, job: Job, writer: Writer, ticket: Ticket, request_id: str
+    ) -> RunResponse:
         """The ticket is released when the run ends."""
         ticket.hold_choices(job.choices)
-        run = Run(model.channel(self.triton), job, writer.id, self._settings.defaults)
+        run = Run(model.channel(self.triton), job, request_id, self._settings.defaults, writer.id)
         for kind in job.left_out_tools:
             _log_left_out(kind[:100])
 
@@ -244,7 +251,7 @@ class Frontend:
 
     async def _metrics(self, _: Request) -> Response:
         text = await asyncio.to_thread(_fetch, f"http://{self._settings.metrics_url}/metrics")
-        return Response(text, media_type="text/plain; version=0.0.4")
+        return Response(text + self.counts.as_metric(), media_type="text/plain; version=0.0.4")
 
     async def _openapi(self, _: Request) -> Response:
         return json_response(_openapi_document())
@@ -262,11 +269,30 @@ async def refuse(request: Request, cause: Exception) -> Response:
         error, headers = HttpError.of(cause), {}
     if "expect" in request.headers:  # Nobody can tell whether its client will still send the body.
         headers["connection"] = "close"
-    if request.method == "POST" and error.status != 499 and not isinstance(error, Overloaded):
-        # Without the message, which may quote the request.
-        log.info("request path=%r status=%d code=%s", request.url.path, error.status, error.code)
+    is_traffic = route_of(request.method, request.scope["path"])
+    if is_traffic and error.status != 499 and not isinstance(error, Overloaded):
+        _log_refusal(request, error)
     body = error.body_for(request.url.path)
     return json_response(body, error.status, **headers, **error.headers())
+
+
+def _log_refusal(request: Request, error: HttpError) -> None:
+    fields = {
+        "id": request_id_text(request.scope),
+        "model": request.scope.get(_MODEL_KEY),
+        "path": request.scope["path"],
+        "status": error.status,
+        "code": error.code,
+        "field": error.param,
+        "message": str(error),
+    }
+    # As JSON strings, a client's words can neither break the line nor drive a terminal.
+    words = (
+        f"{name}={json.dumps(value[:_LOGGED_CHARACTERS] if isinstance(value, str) else value)}"
+        for name, value in fields.items()
+        if value
+    )
+    log.info("refused %s", " ".join(words))
 
 
 @lru_cache(maxsize=256)

@@ -16,6 +16,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from thinksplit.frontend.body_stream import TRANSPORT_EXTENSION
 from thinksplit.frontend.counted_log import CountedLog
 from thinksplit.frontend.errors import HttpError
+from thinksplit.frontend.request_id import REQUEST_ID_HEADER, callers_id, callers_id_in_head
+from thinksplit.frontend.traffic import ResponseCounts
 
 log = logging.getLogger("thinksplit")
 
@@ -46,13 +48,14 @@ Objection = Callable[[bytes], str | None]
 class Connections:
     """A worker's open connections. When there are too many, the one that idled longest goes."""
 
-    def __init__(self, limit: int | None = None) -> None:
+    def __init__(self, limit: int | None = None, counts: ResponseCounts | None = None) -> None:
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.limit = limit or max(files - _OWN_FILES, files // 2)
         self.max_requests = max(self.limit - _SPARE_CONNECTIONS, self.limit // 2)
         self.waiting: dict[Connection, None] = {}
         """Those on which it is the client's turn, with the longest silent first."""
         self.log = CountedLog()
+        self.counts = counts or ResponseCounts()
         self._open: set[Connection] = set()
         self._is_ticking = False
 
@@ -175,7 +178,9 @@ class Connection(HttpToolsProtocol):
         is_unanswered = has_no_response or not cycle.response_started
         is_next = not self.pipeline and not (has_no_response and self._owes_response)
         if self._is_new or (self._is_mid_request and is_unanswered and is_next):
-            self.transport.write(error_bytes(status, code, message, is_last=True))
+            request_id = callers_id(self.headers) if self._is_mid_request else b""
+            refusal = error_bytes(status, code, message, is_last=True)
+            self.transport.write(_with_request_id(refusal, request_id))
         return self._close()
 
     @property
@@ -233,7 +238,8 @@ class FrontendConnection(Connection):
             self._is_new, self._waited_seconds = False, 0
             self._all.wait_for(self)
             refusal = error_bytes(503, "unavailable", objection, path.decode(), is_last=False)
-            self.transport.write(refusal)
+            self.transport.write(_with_request_id(refusal, callers_id_in_head(head[0])))
+            self._all.counts.add("POST", path.decode(), 503)
         else:
             super().data_received(data)
 
@@ -243,6 +249,13 @@ class FrontendConnection(Connection):
             return None
         head = _PLAIN_POST.match(data)
         return head if head and head.end() + int(head[2]) == len(data) else None
+
+
+def _with_request_id(response: bytes, request_id: bytes) -> bytes:
+    if not request_id:
+        return response
+    line = b"\r\n%b: %b\r\n" % (REQUEST_ID_HEADER.encode(), request_id)
+    return response.replace(b"\r\n", line, 1)
 
 
 @lru_cache(maxsize=16)

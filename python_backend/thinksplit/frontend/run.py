@@ -20,7 +20,9 @@ Write = Callable[[int, Update], None]
 class Run:
     """Its updates wait in `backlog` until `pass_to` says where they go."""
 
-    def __init__(self, channel: Channel, job: Job, job_id: str, defaults: Defaults) -> None:
+    def __init__(
+        self, channel: Channel, job: Job, request_id: str, defaults: Defaults, response_id: str = ""
+    ) -> None:
         self.ignored_fields: set[str] = set()
         """The sampling fields that the engine does not apply. Complete once it is admitted."""
         self.unenforced = ""
@@ -28,7 +30,7 @@ class Run:
         self.backlog: list[tuple[int, Update]] = []
         self._channel = channel
         self._spellings = job.spellings
-        self._unsubmitted = list(submissions_of(job, job_id, defaults))
+        self._unsubmitted = list(submissions_of(job, request_id, defaults, response_id))
         self._write: Write | None = None
         self._on_end: Callable[[Run], None] | None = None
         self._on_admission: Callable[[], None] | None = None
@@ -112,14 +114,17 @@ class Run:
         self._write = self._on_end = self._on_admission = None
 
 
-def submissions_of(job: Job, job_id: str, defaults: Defaults) -> Iterator[Submission]:
+def submissions_of(
+    job: Job, request_id: str, defaults: Defaults, response_id: str = ""
+) -> Iterator[Submission]:
     split_config = msgspec.json.encode(job.split).decode()
     sampling_config = msgspec.json.encode(job.sampling).decode()
     for prompt in job.prompts:
         text, ids = (prompt, []) if isinstance(prompt, Prompt) else (Prompt(""), prompt)
         yield Submission(
             choices=job.choices_per_prompt,
-            request_id=job_id,
+            request_id=request_id,
+            response_id="" if response_id == request_id else response_id,
             is_streamed=job.stream,
             text_input=text.text,
             literal_spans=list(text.literal_spans),

@@ -69,7 +69,7 @@ class RunResponse:
             self.run.abort(GenerationError("the response has ended"))
 
     def _headers(self) -> dict[str, str]:
-        headers = {"x-request-id": self.writer.id}
+        headers = {}
         if self.run.ignored_fields:
             headers[IGNORED_FIELDS_HEADER] = ", ".join(sorted(self.run.ignored_fields))
         if self.run.unenforced:

@@ -21,6 +21,7 @@ from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.connection import IDLE_SECONDS, Connections, FrontendConnection
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.frontend.store import Store, share
+from thinksplit.frontend.traffic import CountsFile, ResponseCounts
 from thinksplit.system import bind, calm_garbage_collector, log_to_terminal, start_python
 
 log = logging.getLogger("thinksplit")
@@ -47,9 +48,14 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
     """Serve until a signal comes. Raises `UnavailableError` if it has to give up."""
     bind(settings.host, settings.port, "--openai-port").close()
     store, workers = Store(settings.store_bytes, settings.store_seconds), []
+    counts = ResponseCounts()
     if settings.workers > 1:
         address, sharing = share(store)
-        workers = [start_python(__name__, (settings, address)) for _ in range(settings.workers - 1)]
+        counts = ResponseCounts(file := CountsFile.create(settings.workers))
+        workers = [
+            start_python(__name__, (settings, address, file, number), pass_fds=[file.descriptor])
+            for number in range(1, settings.workers)
+        ]
         sharing.start()  # A process must not be forked while a thread may hold a lock.
 
     def supervise(frontend: Frontend) -> str | None:
@@ -63,7 +69,7 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
             worker.send_signal(number)
 
     try:
-        uvloop.run(_serve(settings, store, supervise, pass_on))
+        uvloop.run(_serve(settings, store, counts, supervise, pass_on))
     except BaseException:
         pass_on(_STOP_NOW)
         raise
@@ -76,15 +82,20 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
 
 def work() -> None:
     """The whole life of a further worker process."""
-    settings, store_address = pickle.load(sys.stdin.buffer)
+    settings, store_address, counts_file, number = pickle.load(sys.stdin.buffer)
     log_to_terminal(settings.log_level)
-    uvloop.run(_serve(settings, store_address.connect(), lambda _: None, lambda _: None))
+    store, counts = store_address.connect(), ResponseCounts(counts_file, number)
+    uvloop.run(_serve(settings, store, counts, lambda _: None, lambda _: None))
 
 
 async def _serve(
-    settings: FrontendSettings, store: Store, watchdog: Watchdog, pass_on: Callable[[int], None]
+    settings: FrontendSettings,
+    store: Store,
+    counts: ResponseCounts,
+    watchdog: Watchdog,
+    pass_on: Callable[[int], None],
 ) -> None:
-    frontend = Frontend(settings, store=store)
+    frontend = Frontend(settings, store=store, counts=counts)
     deadline = float("inf")
 
     def drain(number: int) -> None:
@@ -105,7 +116,7 @@ async def _serve(
     await frontend.models.refresh()
     calm_garbage_collector()
     watcher = asyncio.create_task(frontend.models.watch())
-    connections = Connections()
+    connections = Connections(counts=counts)
     frontend.door.max_requests = connections.max_requests
     protocol: Any = partial(FrontendConnection, connections, frontend.objection_to)
     config = uvicorn.Config(
@@ -114,6 +125,7 @@ async def _serve(
         lifespan="off",
         ws="none",
         access_log=False,
+        log_config=None,
         log_level="warning" if settings.log_level == "info" else settings.log_level,
         timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=3,

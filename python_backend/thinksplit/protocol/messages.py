@@ -60,6 +60,8 @@ class Submission(Struct, kw_only=True, omit_defaults=True):
     choices: int = 1
     """Each choice is a stream, and their numbers follow each other."""
     request_id: str
+    response_id: str = ""
+    """The id in the response's body, if the caller has given the request another."""
     is_streamed: bool
     text_input: str
     literal_spans: list[tuple[int, int]] = []
@@ -149,6 +151,8 @@ class SplitContext(Struct, kw_only=True, omit_defaults=True):
     """What postprocessing needs of a request. It can only get there through the engine step."""
 
     request_id: str
+    response_id: str = ""
+    served_name: str = ""
     received_at: float
     """On the monotonic clock, which the steps share with their machine."""
     is_streamed: bool = False

@@ -151,7 +151,7 @@ class TritonPythonModel:
                 # Triton's own errors are only text, and would fail the whole batch.
                 batch.refusals |= dict.fromkeys(each.numbers, backend.failure_of(error))
             else:
-                context.choices = each.choices
+                context.choices, context.split.response_id = each.choices, each.response_id
                 batch.contexts[each.first_number] = context
                 all_ids += ids
         return batch, all_ids
@@ -171,6 +171,7 @@ class TritonPythonModel:
             raise RequestError("the prompt (text_input) is empty")
         split = SplitContext(
             request_id=request_id,
+            served_name=self._description.name,
             received_at=received_at,
             is_streamed=inputs.flag("stream"),
             returns_events=inputs.flag("return_events"),

@@ -11,11 +11,13 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thinksplit.frontend.access import check_access
-from thinksplit.frontend.app import APIS, Frontend, refuse
+from thinksplit.frontend.apis.routes import APIS
+from thinksplit.frontend.app import Frontend, refuse
 from thinksplit.frontend.body import read_body
 from thinksplit.frontend.errors import HttpError
 from thinksplit.frontend.run_response import json_response
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.traffic import Traffic
 
 _SHARED_APIS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings")
 _ONLY_OURS = (*(path for path in APIS if path not in _SHARED_APIS), "/health", "/health/live")
@@ -43,20 +45,23 @@ class Switch:
     ) -> None:
         self._router = app
         self._others = others
-        self._ours = frontend.app()
+        self._ours = frontend.router()
+        self._counted = Traffic(self._serve, frontend.counts)
         self._frontend = frontend
         self._models = frontend.models
         self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._router
-        if scope["type"] == "http":
-            request = Request(scope, receive)
-            try:
-                self._check_access(request)
-                app = await self._choose(request)
-            except HttpError as error:
-                app = await refuse(request, error)
+        app = self._counted if scope["type"] == "http" else self._router
+        await app(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            self._check_access(request)
+            app = await self._choose(request)
+        except HttpError as error:
+            app = await refuse(request, error)
         await app(scope, receive, send)
 
     async def _theirs(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,6 +85,8 @@ class Switch:
             return _with_body(self._server_of(_model_named_in(body), path), body)
         if method == "GET" and path == "/v1/models":
             return await self._list_models(request)
+        if method == "GET" and path == "/metrics":
+            return await self._list_metrics(request)
         if found := _MODEL_PATH.fullmatch(path):
             if self._models.is_ours(found[1]):
                 return self._ours
@@ -110,6 +117,13 @@ class Switch:
         listing = msgspec.json.decode(response.body)
         theirs = [card for card in listing["data"] if not self._models.is_ours(card["id"])]
         return json_response(listing | {"data": self._models.cards() + theirs})
+
+    async def _list_metrics(self, request: Request) -> Response:
+        response = await self._ask_theirs(request)
+        if response.status_code != 200:
+            return response
+        text = bytes(response.body) + self._frontend.counts.as_metric()
+        return Response(text, media_type=response.headers["content-type"])
 
     async def _ask_theirs(self, request: Request) -> Response:
         """NVIDIA's whole answer, held back from the client."""
