@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "python_backend" / "thinksplit"
 # A part may import the parts of earlier layers, and no others.
 LAYERS = [
     {"split", "errors"},
-    {"textfile", "processes", "workers"},
+    {"textfile", "processes", "progress", "workers"},
     {"checkpoint", "families"},
     {"encoding"},
     {"chat"},

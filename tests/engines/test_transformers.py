@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-import logging
 import shutil
 import sys
-import time
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -253,18 +251,21 @@ def test_precision_follows_the_cpu_and_the_memory(monkeypatch, has_bfloat16, gig
     assert hardware.choose_dtype(torch.device("cpu"), 3 * 10**9) == dtype
 
 
-def test_a_slow_download_and_load_are_reported(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(loading, "PROGRESS_SECONDS", 0.01)
-    monkeypatch.setattr(loading, "HF_HUB_CACHE", str(tmp_path))
-    blobs = tmp_path / "models--some--model" / "blobs"
-    blobs.mkdir(parents=True)
-    caplog.set_level(logging.INFO, "thinksplit")
-    with loading._progress("some/model"), (blobs / "weights.incomplete").open("wb") as blob:
-        while "still loading some/model" not in caplog.text:
-            time.sleep(0.01)
-        blob.truncate(3 * 10**8)
-        while "downloading some/model: 0.3 GB" not in caplog.text:
-            time.sleep(0.01)
+@pytest.mark.parametrize(
+    ("paths", "downloaded"),
+    [
+        ("model.safetensors pytorch_model.bin onnx/model.onnx", "model.safetensors"),
+        (
+            "model-01-of-02.safetensors model-02-of-02.safetensors consolidated.safetensors "
+            "original/model-01-of-02.safetensors",
+            "model-01-of-02.safetensors model-02-of-02.safetensors",
+        ),
+        ("pytorch_model.bin training_args.bin", "pytorch_model.bin"),
+        ("model.gguf", ""),
+    ],
+)
+def test_the_total_of_a_download_has_one_form_of_the_weights(paths, downloaded):
+    assert loading.weight_files(paths.split()) == downloaded.split()
 
 
 @pytest.mark.parametrize(

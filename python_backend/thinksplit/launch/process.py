@@ -86,6 +86,10 @@ class TritonProcess:
         self._log.is_serving = True
         self._files.find_folder()
 
+    def activity(self) -> str:
+        """What a start is busy with."""
+        return self._log.activity()
+
     def failure(self) -> str | None:
         if (status := self._process.poll()) is not None:
             return f"Triton has exited with status {status}"

@@ -24,12 +24,15 @@ from thinksplit.launch.process import TritonProcess
 from thinksplit.launch.repository import check_settings, write_repository
 from thinksplit.launch.step_watch import StepWatch
 from thinksplit.launch.supervisor import Supervisor
+from thinksplit.progress import never_silent
 from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.system import bind, choose_port, local_address, raise_open_files_limit
 
 log = logging.getLogger("thinksplit")
 
 _GUARDED = "metadata,inference,shared-memory,model-config,model-repository,statistics,trace,logging"
+_PATIENCE = 1.3
+"""An engine that reports its own load knows more, so it gets to speak first."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOp
         triton = TritonProcess(command, flags, is_verbose, settings.triton_key, files)
         is_healthy = False
         try:
-            triton.wait_until_serving(start_seconds)
+            with never_silent(triton.activity, _PATIENCE):
+                triton.wait_until_serving(start_seconds)
             _run_supervised(settings, triton)
             is_healthy = True
         finally:
@@ -120,7 +124,8 @@ def _run_supervised(settings: FrontendSettings, triton: TritonProcess) -> None:
 
 def _prepare(settings: Settings, repository: Path) -> None:
     settings = msgspec.structs.replace(settings, engine=choose_engine(settings.engine))
-    folder = check_settings(settings, logs_family=False)  # The preprocessing step logs it.
+    with never_silent(lambda: f"still fetching the tokenizer of {settings.tokenizer}"):
+        folder = check_settings(settings, logs_family=False)  # The preprocessing step logs it.
     log.info("the engine is %s", settings.engine)
     # With the folder named, no step has to ask the hub again.
     write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)

@@ -72,6 +72,10 @@ class TritonLog:
             return found[1]
         return f"Triton did not start: {error.strip()}{self._last_words()}"
 
+    def activity(self) -> str:
+        loading = ", ".join(self._loading)
+        return f"Triton is still loading {loading}" if loading else "Triton is still starting"
+
     def progress(self) -> str:
         """How far a start has come."""
         loading = f"It was still loading {', '.join(self._loading)}." if self._loading else ""

@@ -5,16 +5,18 @@ import logging
 import re
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from packaging.version import Version
 
 from thinksplit.checkpoint import find_folder, read_config
 from thinksplit.engines.base import EngineSetup
+from thinksplit.engines.downloads import reporting_load
 from thinksplit.engines.tensorrt_llm import mpi
 from thinksplit.engines.tensorrt_llm.choices import OptionChoice, choose_options
 from thinksplit.engines.tensorrt_llm.release import (
@@ -76,7 +78,8 @@ class Load:
         log.info("loading %s with TensorRT-LLM %s", self.setup.model, self.release)
         for choice in self.choices:
             log.log(logging.WARNING if choice.is_loss else logging.INFO, "chose %s", choice)
-        with _loading(self.setup.model):
+        model, revision = self.setup.model, self.options.get("revision")
+        with reporting_load(model, _downloaded_files, revision), _loading(model):
             import tensorrt_llm
 
             arguments = self.arguments()
@@ -103,6 +106,11 @@ def count_gpus(options: Mapping[str, Any]) -> int:
             raise SetupError(f"the engine option {name} must be a whole number from 1, not {size}")
         count *= int(size)
     return count
+
+
+def _downloaded_files(paths: list[str]) -> Iterable[str]:
+    """As in TensorRT-LLM's `download_hf_model`, which takes every form of the weights."""
+    return filter_repo_objects(paths, ignore_patterns="original/**/*")
 
 
 @contextmanager

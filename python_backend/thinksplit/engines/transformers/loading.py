@@ -1,19 +1,16 @@
 """Downloading and loading a model, with word of how it is going."""
 
 import logging
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.constants import HF_HUB_CACHE
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
 from thinksplit.engines.base import EngineSetup
+from thinksplit.engines.downloads import reporting_load
 from thinksplit.engines.transformers import hardware
 from thinksplit.engines.transformers.model import Model
 from thinksplit.engines.transformers.options import TransformersOptions
@@ -21,7 +18,12 @@ from thinksplit.errors import SetupError
 
 log = logging.getLogger("thinksplit")
 
-PROGRESS_SECONDS = 10.0
+_WEIGHT_FORMS = (
+    r"model\.safetensors",
+    r"model[^/]*\d-of-\d+\.safetensors",
+    r"pytorch_model\.bin",
+    r"pytorch_model[^/]*\d-of-\d+\.bin",
+)
 
 
 def load_model(setup: EngineSetup, options: TransformersOptions) -> Model:
@@ -30,7 +32,7 @@ def load_model(setup: EngineSetup, options: TransformersOptions) -> Model:
         torch.set_num_threads(options.threads)
     disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
-        with _progress(setup.model):
+        with reporting_load(setup.model, weight_files):
             return _load(setup, options, device)
     except SetupError:
         raise
@@ -62,35 +64,9 @@ def _load(setup: EngineSetup, options: TransformersOptions, device: torch.device
     return Model(network.to(device), prefill_tokens, setup.adapters)
 
 
-@contextmanager
-def _progress(model: str) -> Iterator[None]:
-    """Log lines, since a progress bar inside Triton reaches nobody."""
-    started = time.monotonic()
-    done = threading.Event()
-
-    def report() -> None:
-        at_first = before = _downloaded_bytes(model)
-        while not done.wait(PROGRESS_SECONDS):
-            now = _downloaded_bytes(model)
-            if now > before:
-                log.info("downloading %s: %.1f GB so far", model, (now - at_first) / 1e9)
-            else:
-                log.info("still loading %s, after %.0f s", model, time.monotonic() - started)
-            before = now
-
-    reporter = threading.Thread(target=report, name="thinksplit-progress", daemon=True)
-    reporter.start()
-    try:
-        yield
-    finally:
-        done.set()
-        reporter.join()
-    log.info("loaded %s in %.0f s", model, time.monotonic() - started)
-
-
-def _downloaded_bytes(model: str) -> int:
-    total = 0
-    for blob in Path(HF_HUB_CACHE, "models--" + model.replace("/", "--"), "blobs").glob("*"):
-        with suppress(OSError):  # A finished download is renamed.
-            total += blob.stat().st_size
-    return total
+def weight_files(paths: list[str]) -> list[str]:
+    """Of the forms in which a model has its weights, transformers takes the first that it knows."""
+    for form in _WEIGHT_FORMS:
+        if found := [path for path in paths if re.fullmatch(form, path)]:
+            return found
+    return []
