@@ -17,4 +17,5 @@ needed="from openai.types.responses.response_content_part_added_event import Par
 python3 -c "$needed" 2> /dev/null || echo "openai==2.32.0" >> "$constraints"
 
 python3 -m pip install --constraint "$constraints" "$@"
-python3 -c "$needed; import thinksplit.launch.serve"
+# scripts/serve.sh first installs the base package alone, which cannot serve yet.
+[ "${*: -1}" = "$root" ] || python3 -c "$needed; import thinksplit.launch.serve"

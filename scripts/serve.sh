@@ -3,20 +3,34 @@
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 . "$(dirname "$0")/setup.sh"
+quiet_seconds=4
 
 if [ $# -eq 0 ]; then
   echo "usage: $0 MODEL [flags], for example: $0 HuggingFaceTB/SmolLM3-3B" >&2
   exit 2
 fi
+
+check_arguments() {
+  echo "Checking the model and the flags" >&2
+  python -m thinksplit.cli.preflight "$@"
+}
+
 if has_module "${PYTHON:-python3}" tensorrt_llm && [[ " $* " != *[\ =]transformers\ * ]]; then
   if command -v tritonserver > /dev/null || [ -x /opt/tritonserver/bin/tritonserver ]; then
-    set_up image
+    extras=image
   else
-    set_up image,serve
+    extras=image,serve
   fi
 elif [[ " $* " == *" --replay"* ]]; then
-  set_up serve
+  extras=serve
 else
-  set_up serve,transformers
+  extras=serve,transformers
+fi
+
+if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then
+  enter_venv
+  is_installed base || is_installed "$extras" || install_checkout base "$extras"
+else
+  set_up "$extras" check_arguments "$@"
 fi
 exec thinksplit serve "$@"

@@ -102,11 +102,21 @@ def find_folder(model: str) -> Path:
     try:
         return Path(snapshot_download(model, allow_patterns=_SMALL_FILES, tqdm_class=NoBar))
     except Exception as error:  # The hub's errors share no base across its HTTP libraries.
-        cause = str(error).strip().partition("\n")[0]
         raise SetupError(
             f"the model {model!r} is neither a folder nor to be had from the Hugging Face hub: "
-            f"{cause}"
+            f"{_hub_cause(error)}"
         ) from error
+
+
+def _hub_cause(error: Exception) -> str:
+    """The hub's own first line is often a bare status, which is 401 even for a mistyped name."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    if isinstance(error, GatedRepoError):
+        return "it is gated; accept its terms on its page there, and set HF_TOKEN"
+    if isinstance(error, RepositoryNotFoundError):
+        return "check its spelling, or set HF_TOKEN if it is private"
+    return str(error).strip().partition("\n")[0]
 
 
 def _load_tokenizer(folder: Path, model: str | Path) -> Tokenizer:

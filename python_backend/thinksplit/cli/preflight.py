@@ -1,0 +1,51 @@
+"""Takes the arguments of `serve`, and checks what it can with the base package alone.
+
+`scripts/serve.sh` runs this before it installs Triton and an engine, which takes minutes.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from thinksplit.checkpoint import find_folder
+from thinksplit.cli import flags, serve
+from thinksplit.engines.registry import read_engine_options
+from thinksplit.errors import SetupError
+from thinksplit.launch.repository import check_settings
+from thinksplit.progress import never_silent
+from thinksplit.system import log_to_terminal
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="thinksplit serve")
+    serve.add_arguments(parser)
+    args = parser.parse_args(argv)
+    log_to_terminal(args.uvicorn_log_level)
+    try:
+        with never_silent(lambda: f"still fetching the tokenizer of {args.model}"):
+            _check(args)
+    except SetupError as error:
+        print(f"thinksplit: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _check(args: argparse.Namespace) -> None:
+    if bool(args.model) == bool(args.model_repository):
+        raise SetupError("give either MODEL or --model-repository")
+    if args.model_repository:
+        if not args.model_repository.is_dir():
+            raise SetupError(f"--model-repository: {args.model_repository} is not a folder")
+        return
+    settings = flags.model_settings(args)
+    check_settings(settings, logs_family=False)
+    # That has opened the tokenizer's model, which need not be the one with the weights.
+    weights = str(read_engine_options(settings.engine_options).get("model") or settings.model)
+    if settings.engine not in ("replay", "relay") and weights != settings.tokenizer:
+        find_folder(weights)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
