@@ -57,6 +57,11 @@ class PromptEncoder:
         require_unicode(text)
         return self._adds_no_space.encode(text)
 
+    def decode(self, token_ids: list[int]) -> str:
+        """With all control tokens. Unlike the tokenizer's `decode`, this releases the GIL."""
+        text: str = self._tokenizer.decode_batch([token_ids], skip_special_tokens=False)[0]
+        return text
+
     def _alias_real_tokens(self, text: str, spans: list[Span]) -> str:
         # Cutting the text at the spans instead would change how their neighbours are merged,
         # and SentencePiece would put a space before every piece.

@@ -34,7 +34,7 @@ SENDS = {
 METRICS = {
     "postprocessing": [
         *(f"{_METRIC}.{name}" for name in ("increment", "observe", "set")),
-        "thinksplit.steps.metrics.Metrics.record",
+        "thinksplit.steps.accounts.Accounts.record",
     ]
 }
 

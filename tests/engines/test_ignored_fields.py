@@ -35,7 +35,7 @@ def ask(double, tmp_path):
             for sampling in samplings:
                 split = SplitContext(request_id="id", received_at=0)
                 context = RequestContext(split=split, sampling=sampling)
-                outputs, fields, _ = await planner.plan(
+                outputs, fields, *_ = await planner.plan(
                     context, checkpoint.tokenizer.encode(PROMPT).ids
                 )
                 assert [each async for each in outputs][-1].finish_reason == "stop"

@@ -100,6 +100,71 @@ def test_a_replay_line_is_counted_as_an_editor_counts_it(run, replay):
         run("--replay", replay, "--line", 2)
 
 
+SAID = [{"role": "user", "content": "Ant?\x1b"}]
+FUNCTION = {"name": "look_up", "parameters": {"type": "object"}}
+REQUESTS = {
+    "chat/completions": {
+        "messages": [{"role": "system", "content": "Be brief."}, *SAID],
+        "tools": [{"type": "function", "function": FUNCTION}],
+    },
+    "responses": {
+        "instructions": "Be brief.",
+        "input": SAID,
+        "tools": [{"type": "function", **FUNCTION}],
+    },
+    "messages": {
+        "system": "Be brief.",
+        "messages": SAID,
+        "max_tokens": 99,
+        "tools": [{"name": "look_up", "input_schema": {"type": "object"}}],
+    },
+}
+
+
+@pytest.mark.parametrize("api", REQUESTS)
+def test_a_request_of_any_api_shows_its_prompt_and_lends_its_tools(run, tmp_path, api):
+    (path := tmp_path / "request.json").write_text(json.dumps(REQUESTS[api]), "utf-16")
+    shown = run("--request", path, "--output", CALL)
+    assert f"read as  /v1/{api}\n" in shown
+    prompt = "".join(re.findall(r"^  \| (.*\n)", shown, re.MULTILINE))
+    assert "Be brief." in prompt and "look_up" in prompt
+    assert prompt.endswith("user\nAnt?\\x1b<|im_end|>\n<|im_start|>assistant\n\n")
+    assert "call  look_up" in shown
+
+
+def test_a_requests_options_change_the_split(run, tmp_path):
+    request = {"messages": SAID, "start_state": "reasoning", "stop": " far"}
+    (path := tmp_path / "request.json").write_text(json.dumps(request))
+    assert "start state  reasoning\n" in run("--request", path)
+    shown = run("--request", path, "--output", "Hmm</think>So far so good")
+    assert 'reasoning  "Hmm"\n  content  "So"\n' in shown and 'framing  " good"' in shown
+
+
+@pytest.mark.parametrize(
+    ("request_body", "complaint"),
+    [
+        ({"messages": [{"role": "king"}]}, r"request.json: messages.0.role"),
+        ({"input": "Hi", "previous_response_id": "resp_1"}, "only its server has the history"),
+        ({"prompt": ["a", "b"]}, "several prompts"),
+        ({"text": "Hi"}, "none of messages, input and prompt"),
+    ],
+)
+def test_a_request_that_cannot_be_rendered_is_named(run, tmp_path, request_body, complaint):
+    (path := tmp_path / "request.json").write_text(json.dumps(request_body))
+    with pytest.raises(SetupError, match=complaint):
+        run("--request", path)
+
+
+def test_a_recording_of_another_tokenizer_is_refused(run, tmp_path):
+    request = {"id": "one", "model": "other", "prompt_tail": []}
+    line = {"recorded_request": request, "token_ids": [19556], "text": "Tide"}
+    (path := tmp_path / "recorded.jsonl").write_text(json.dumps(line))
+    with pytest.raises(SetupError, match="served as 'other'"):
+        run("--replay", path)
+    with pytest.raises(SetupError, match="no request with the id 'two'"):
+        run("--replay", path, "--request-id", "two")
+
+
 def test_a_models_text_cannot_drive_the_terminal(run):
     text = "\x1b[2J\x9b\u202e\r🫠"
     shown = run("--tool", "f", "--output", f"{text}<|tool_call_start|>[f(a='{text}')]")

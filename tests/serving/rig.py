@@ -95,12 +95,12 @@ class SteppingEngine:
         return self._step
 
 
-def start_scheduler(**settings):
+def start_scheduler(recorder=None, **settings):
     checkpoint, splitter = model()
     engine = SteppingEngine()
     setup = EngineSetup("model", checkpoint, splitter.end_ids)
     planner = Planner(engine, setup, splitter, default_max_tokens=16384)
-    return Scheduler(planner, Settings(tokenizer="model", **settings)), engine
+    return Scheduler(planner, Settings(tokenizer="model", **settings), recorder), engine
 
 
 def description(ensemble, **limits):

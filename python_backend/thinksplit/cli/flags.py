@@ -78,6 +78,17 @@ MODEL_FLAGS = {
     "replay_rate": ModelFlag(
         "--replay-rate", type=number(float, 0), metavar="N", help="tokens a second per stream"
     ),
+    "record": ModelFlag(
+        "--record",
+        metavar="FILE",
+        help="add each generation to this replay file, with its prompt: it holds users' text",
+    ),
+    "record_bytes": ModelFlag(
+        "--record-bytes",
+        type=number(int, 1),
+        metavar="BYTES",
+        help=f"at this size, FILE replaces FILE.1 and starts anew ({_DEFAULTS.record_bytes})",
+    ),
     "trust_remote_code": ModelFlag(
         "--trust-remote-code", action="store_true", help="let the engine run the model's code"
     ),
@@ -257,6 +268,8 @@ def engine_name(args: argparse.Namespace) -> str:
 
 def model_settings(args: argparse.Namespace) -> Settings:
     """The settings of a command that has `MODEL`, the model's flags and the default flags."""
+    if args.record_bytes and not args.record:
+        raise SetupError("--record-bytes needs --record")
     fields = {field: getattr(args, field) for field in MODEL_FLAGS}
     fields |= {"engine": engine_name(args), "lora": _adapters(args)}
     return settings_for(args.model, args, **fields)

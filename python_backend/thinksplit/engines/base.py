@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from thinksplit.checkpoint import Checkpoint
 from thinksplit.engines.adapters import Adapter
 from thinksplit.errors import RequestError
+from thinksplit.protocol.messages import SplitContext
 from thinksplit.protocol.sampling import Guide, Sampling, TokenLogprobs
 from thinksplit.split.scanner import Ending
 
@@ -103,6 +104,30 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Release the model. Live generations have been closed by then."""
+
+
+@runtime_checkable
+class HasCachePool(Protocol):
+    """An engine whose KV cache has a fixed size."""
+
+    reports_cache_use: bool
+
+    def cache_use(self) -> float:
+        """The share that live generations hold. It is called on a thread, and may block."""
+
+
+class Reproduction(NamedTuple):
+    context: SplitContext
+    """With the tail and the options of the request that was recorded."""
+    outputs: AsyncGenerator[Output, None]
+
+
+@runtime_checkable
+class PlaysRecordings(Protocol):
+    async def reproduce(
+        self, context: SplitContext, prompt_ids: list[int], choice: int
+    ) -> Reproduction | None:
+        """The generation that was recorded under this request's id, if there is one."""
 
 
 def check_fields(engine: Engine, sampling: Sampling) -> dict[str, str]:

@@ -8,13 +8,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from thinksplit.encoding import PromptEncoder
-from thinksplit.engines.base import Engine, EngineSetup, Generation, Output, check_fields
+from thinksplit.engines.base import (
+    Engine,
+    EngineSetup,
+    Generation,
+    Output,
+    PlaysRecordings,
+    check_fields,
+)
 from thinksplit.errors import ContextLengthError, RequestError
 from thinksplit.generation.call_ban import call_ban
 from thinksplit.generation.enforcement import Enforcement
 from thinksplit.generation.landmarks import Landmarks
 from thinksplit.generation.steering import SteeredTurn
-from thinksplit.protocol.messages import RequestContext
+from thinksplit.protocol.messages import RequestContext, SplitContext
 from thinksplit.protocol.options import Defaults, merge_sampling
 from thinksplit.protocol.sampling import Given, Sampling, check_sampling
 from thinksplit.splitter import Splitter
@@ -28,6 +35,7 @@ class Plan(NamedTuple):
     outputs: AsyncGenerator[Output, None]
     ignored_fields: list[str]
     unenforced: str
+    split: SplitContext
 
 
 class Planner:
@@ -35,6 +43,7 @@ class Planner:
         self, engine: Engine, setup: EngineSetup, splitter: Splitter, default_max_tokens: int
     ) -> None:
         self._engine = engine
+        self._player = engine if isinstance(engine, PlaysRecordings) else None
         self._splitter = splitter
         self._encoder = PromptEncoder(setup.checkpoint)
         self._vocabulary_size = setup.checkpoint.tokenizer.get_vocab_size()
@@ -61,6 +70,9 @@ class Planner:
         on_progress: Callable[[], None] = lambda: None,
     ) -> Plan:
         """`on_progress` hears of the engine's work that a plan's outputs do not show."""
+        if self._player and (it := await self._player.reproduce(context.split, prompt_ids, choice)):
+            # Its tokens were steered and cut when they were recorded.
+            return Plan(it.outputs, [], "", it.context)
         context_length = self._engine.context_length
         room = context_length - len(prompt_ids)
         if room < 1:
@@ -91,10 +103,12 @@ class Planner:
         if demands.thinking_budget is not None:
             self._splitter.warn_if_unsplit("a thinking budget")
         if not demands.need_steering:
-            return Plan(self._engine.generate(generation), ignored_fields, unenforced)
+            return Plan(
+                self._engine.generate(generation), ignored_fields, unenforced, context.split
+            )
         model = self._engine, self._splitter, self._encoder, self._landmarks
         turn = SteeredTurn(*model, generation, demands, on_progress)
-        return Plan(turn.run(), ignored_fields, unenforced)
+        return Plan(turn.run(), ignored_fields, unenforced, context.split)
 
     def engine_failure(self) -> str | None:
         return self._engine.failure()

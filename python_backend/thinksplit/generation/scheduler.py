@@ -23,6 +23,7 @@ from thinksplit.generation.channel import (
 )
 from thinksplit.generation.pacer import Pacer, affordable_rate
 from thinksplit.generation.planner import Planner
+from thinksplit.generation.recorder import Generated, Recorder
 from thinksplit.generation.supervisor import Supervisor
 from thinksplit.generation.watchdog import Watchdog
 from thinksplit.protocol.errors import EXPECTED_ERRORS, STOPPED, Failure
@@ -56,15 +57,20 @@ class _LiveStream:
     choice: int
     task: asyncio.Task[None] | None = None
     cached_tokens: int = 0
+    generated: Generated | None = None
+    """Only while generations are recorded."""
 
 
 class Scheduler:
-    def __init__(self, planner: Planner, settings: Settings) -> None:
+    def __init__(
+        self, planner: Planner, settings: Settings, recorder: Recorder | None = None
+    ) -> None:
         self.failure: str | None = None
         """Why no request can be served any more."""
         self._loop = Supervisor(self._fail)
         self._planner = planner
         self._settings = settings
+        self._recorder = recorder
         self._pacer = Pacer(settings.max_message_rate or affordable_rate(), self._loop)
         self._channels: dict[str, Channel] = {}
         self._streams: dict[StreamId, _LiveStream] = {}
@@ -192,16 +198,19 @@ class Scheduler:
         self, stream: _LiveStream, context: RequestContext, prompt_ids: list[int]
     ) -> None:
         channel, number = stream.channel, stream.id.number
-        # Nobody waits for the tokens of a whole answer, so they ride on other chunks.
-        is_awaited = context.split.is_streamed or context.split.may_stop_early
-        is_first = True
+        is_first, generated = True, None
         note_progress = self._watchdog.note_progress
         try:
-            outputs, ignored_fields, unenforced = await self._planner.plan(
+            outputs, ignored_fields, unenforced, split = await self._planner.plan(
                 context, prompt_ids, stream.choice, note_progress
             )
+            # Nobody waits for the tokens of a whole answer, so they ride on other chunks.
+            is_awaited = split.is_streamed or split.may_stop_early
+            if self._recorder:
+                generated = Generated(split, context.sampling, stream.choice, prompt_ids, [])
+                stream.generated = generated
             self._watchdog.watch(stream)
-            channel.start(number, Start(context.split, ignored_fields, unenforced))
+            channel.start(number, Start(split, ignored_fields, unenforced))
             async with aclosing(outputs):
                 async for token_ids, ending, logprobs, cached_tokens in outputs:
                     note_progress()
@@ -209,6 +218,8 @@ class Scheduler:
                         stream.cached_tokens = cached_tokens
                     if token_ids:
                         channel.add(number, token_ids, logprobs)
+                        if generated:
+                            generated.token_ids.extend(token_ids)
                     if ending:
                         self._end(stream, ending)
                         return
@@ -235,6 +246,8 @@ class Scheduler:
             del self._streams[stream.id]
             self._watchdog.forget(stream)
             stream.channel.end(stream.id.number, End(outcome, stream.cached_tokens))
+            if self._recorder and stream.generated:
+                self._recorder.record(stream.generated, outcome)
 
     def _abort(self, stream: _LiveStream, error: Exception) -> None:
         """End a stream without waiting for the engine, which may never answer a queued one."""

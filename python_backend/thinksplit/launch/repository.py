@@ -77,6 +77,7 @@ def write_repository(settings: Settings, folder: Path, name: str = "") -> dict[s
         settings,
         tokenizer=_anchored(settings.tokenizer),
         model=_anchored(settings.model),
+        record=settings.record and str(Path(settings.record).expanduser().absolute()),
         lora={adapter: _anchored(path) for adapter, path in settings.lora.items()},
         engine_step=names["tensorrt_llm"],
         **{field: f"./{_COPIES[field]}" for field in files},

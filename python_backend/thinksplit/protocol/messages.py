@@ -17,6 +17,7 @@ from thinksplit.protocol.sampling import Given, TokenLogprobs
 from thinksplit.split.events import Event
 from thinksplit.split.options import SplitOptions
 from thinksplit.split.scanner import Ending
+from thinksplit.split.stream import Place
 
 HEARTBEAT_SECONDS = 1.0
 """A channel with live streams gets a chunk about this often, and its reader renews its lease."""
@@ -43,7 +44,7 @@ class StreamId(Struct, frozen=True, array_like=True):
 
 
 class TokenOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What clients of vLLM and trtllm-serve can ask of tokens, before any are split."""
+    """What a request can ask of its tokens themselves, mostly as vLLM and trtllm-serve do."""
 
     adds_bos: bool = True
     stop_ids: frozenset[int] = frozenset()
@@ -51,6 +52,7 @@ class TokenOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether the stop string or token stays in the text."""
     skips_special: bool = False
     returns_ids: bool = False
+    returns_explanation: bool = False
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True):
@@ -145,6 +147,7 @@ class Description(Struct, kw_only=True, tag=True):
     sampling_defaults: Given = {}
     """The repository's, over the model's own."""
     adapters: list[str] = []
+    plays_recordings: bool = False
 
 
 class SplitContext(Struct, kw_only=True, omit_defaults=True):
@@ -230,6 +233,23 @@ ForPostprocessing = Chunk | Health | Description
 # From postprocessing to the caller, in the tensor `events`.
 
 
+class PlacedToken(Struct, gc=False):
+    """Of reasoning that is hidden, only the place is given."""
+
+    id: int | None
+    text: str | None
+    place: Place
+
+
+class Explanation(Struct):
+    prompt_tail: str
+    start_state: str
+    tokens: list[PlacedToken]
+    repairs: dict[str, str]
+    kept_as_text: dict[str, str]
+    """Both have each kind with its meaning."""
+
+
 class Update(Struct, array_like=True, omit_defaults=True, gc=False):
     """The news of one stream. Its first update tells that it was admitted, and may be empty."""
 
@@ -252,6 +272,8 @@ class Update(Struct, array_like=True, omit_defaults=True, gc=False):
     """If they were asked for, all since the last update that had events."""
     prompt_ids: tuple[int, ...] = ()
     """With the first of `token_ids`."""
+    explanation: Explanation | None = None
+    """If it was asked for, on the update that holds `Finish`."""
 
 
 class ChannelUpdate(Struct, array_like=True):

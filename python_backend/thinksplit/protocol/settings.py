@@ -52,6 +52,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_message_rate: Annotated[float, Meta(ge=0)] = 0
     """With 0, the rate follows from the number of cores of the machine that serves."""
     stall_timeout: _Positive = 300
+    record: str = ""
+    """The replay file to which each generation is added."""
+    record_bytes: _AtLeastOne = 256 * 2**20
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> "Settings":
@@ -81,10 +84,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def parameters(self, step: str) -> dict[str, str]:
         values = {name: getattr(self, name) for name in _SHARED + _OF_STEP[step]}
+        # An older release refuses these names, so they are stored only where they are used.
+        unused = [] if self.lora else ["lora"]
+        unused += [] if self.record else ["record_bytes"]
         return {
             name: value if isinstance(value, str) else json.dumps(value)
             for name, value in values.items()
-            if value != "" and (value or name != "lora")  # An older release refuses that name.
+            if value != "" and name not in unused
         }
 
     def open_model(self, *, logs_family: bool = False) -> tuple[Checkpoint, Splitter]:
@@ -131,6 +137,8 @@ _OF_STEP = {
         "max_live_requests",
         "max_message_rate",
         "stall_timeout",
+        "record",
+        "record_bytes",
     ),
     "postprocessing": ("engine_step",),
 }

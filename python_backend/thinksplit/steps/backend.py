@@ -94,6 +94,12 @@ def loaded_step(args: Mapping[str, str]) -> LoadedStep:
     return LoadedStep(args["model_name"], uuid.uuid4().hex)
 
 
+def ensemble_name(args: Mapping[str, str]) -> str:
+    """All four models have the prefix that `init --name` gave them."""
+    prefix = args["model_name"].removesuffix("postprocessing").removesuffix("tensorrt_llm")
+    return f"{prefix}ensemble"
+
+
 def _ascii_alias(model: str) -> str:
     """Triton's Python encodes file names as ASCII whatever the locale, so it cannot open others."""
     folder = Path(os.fsdecode(model.encode()))

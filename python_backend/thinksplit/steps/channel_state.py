@@ -162,6 +162,11 @@ class ChannelStates:
     def live_streams(self) -> int:
         return sum(len(state.streams) for state in self._states.values())
 
+    @property
+    def waiting_streams(self) -> int:
+        streams = (each for state in self._states.values() for each in state.streams.values())
+        return sum(each.is_waiting for each in streams)
+
     def state_for(self, chunk: Chunk, now: float) -> ChannelState:
         """Notes that a channel's chunks up to this one have come. The last one removes it."""
         key = chunk.channel

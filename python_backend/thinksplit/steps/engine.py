@@ -16,9 +16,12 @@ import msgspec
 import numpy as np
 import uvloop
 
+from thinksplit.encoding import PromptEncoder
+from thinksplit.engines.base import HasCachePool, PlaysRecordings
 from thinksplit.engines.registry import build_engine, engine_setup
 from thinksplit.errors import RequestError, SetupError, UnavailableError
 from thinksplit.generation.planner import Planner
+from thinksplit.generation.recorder import Recorder, RecordFile
 from thinksplit.generation.scheduler import Scheduler
 from thinksplit.protocol.messages import (
     Batch,
@@ -36,6 +39,7 @@ from thinksplit.protocol.messages import (
 from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, Settings, start_timeout
 from thinksplit.steps import backend
 from thinksplit.steps.backend import Request, Sender
+from thinksplit.steps.cache_gauge import CacheGauge
 from thinksplit.steps.inputs import Inputs
 from thinksplit.system import calm_garbage_collector
 
@@ -79,6 +83,9 @@ class TritonPythonModel:
             # for ever for workers that hang or have died. This alarm ends it all the same.
             signal.alarm(_EXIT_SECONDS)
             raise
+        self._gauge = None
+        if isinstance(self._engine, HasCachePool) and self._engine.reports_cache_use:
+            self._gauge = CacheGauge(self._engine, backend.ensemble_name(args))
 
     def is_ready(self) -> bool:
         """Triton asks this in its releases since March 2026."""
@@ -93,6 +100,8 @@ class TritonPythonModel:
                 backend.fail(sender, backend.failure_of(error))
 
     def finalize(self) -> None:
+        if self._gauge:
+            self._gauge.close()
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
         self._is_closed = True
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -118,10 +127,14 @@ class TritonPythonModel:
     async def _start(self, settings: Settings) -> None:
         checkpoint, splitter = settings.open_model()
         backend.log_to_triton()
+        self._recorder = None
+        if settings.record:
+            (file := RecordFile(settings.record, settings.record_bytes)).check()
+            self._recorder = Recorder(file, PromptEncoder(checkpoint).decode)
         setup = engine_setup(settings, checkpoint, splitter)
         self._engine = build_engine(settings.engine, setup, splitter)
         planner = Planner(self._engine, setup, splitter, settings.default_max_tokens)
-        self._scheduler = Scheduler(planner, settings)
+        self._scheduler = Scheduler(planner, settings, self._recorder)
         self._bans_calls = planner.bans_calls
         self._model_defaults = planner.model_defaults
         self._adapters = list(settings.lora)
@@ -130,6 +143,8 @@ class TritonPythonModel:
 
     async def _close(self) -> None:
         await self._scheduler.close()
+        if self._recorder:
+            self._recorder.close()
         self._engine.close()
 
     def _hand_over(self, arrays: dict[str, backend.Array], sender: Sender) -> None:
@@ -163,6 +178,7 @@ class TritonPythonModel:
         match message:
             case RequestContext():
                 backend.readiness.check()
+                self._note_name(message.split.served_name)
                 scheduler.submit(message, prompt_ids, _TritonRequest(sender))
             case Batch():
                 # All that there is to say goes through the channel. An error on this request
@@ -182,10 +198,16 @@ class TritonPythonModel:
                     message.max_live_requests = self._max_live_requests
                     message.sampling_defaults = self._model_defaults | message.sampling_defaults
                     message.adapters = self._adapters
+                    message.plays_recordings = isinstance(self._engine, PlaysRecordings)
+                    self._note_name(message.name)
                     message.chat = msgspec.structs.replace(
                         message.chat, bans_calls=self._bans_calls
                     )
                 backend.respond(sender, {"chunk": backend.packed(message)})
+
+    def _note_name(self, served_name: str) -> None:
+        if self._gauge:
+            self._gauge.served_name = served_name
 
     def _take_control(self, control: Control, sender: Sender) -> None:
         if isinstance(control, Report):

@@ -22,6 +22,7 @@ from thinksplit.protocol.messages import (
     Update,
 )
 from thinksplit.steps import backend
+from thinksplit.steps.accounts import Accounts
 from thinksplit.steps.backend import Request, Sender, log
 from thinksplit.steps.channel_state import (
     ChannelState,
@@ -29,7 +30,6 @@ from thinksplit.steps.channel_state import (
     fail_large_updates,
     pack_updates,
 )
-from thinksplit.steps.metrics import Metrics
 from thinksplit.system import calm_garbage_collector
 
 _REPORT_SECONDS = 0.25
@@ -46,8 +46,8 @@ class TritonPythonModel:
         backend.log_to_triton()
         self._step = backend.loaded_step(args)
         self._engine_step = settings.engine_step
-        self._metrics = Metrics(args["model_name"].removesuffix("postprocessing") + "ensemble")
-        self._channels = ChannelStates(splitter, self._metrics.record)
+        self._accounts = Accounts(backend.ensemble_name(args))
+        self._channels = ChannelStates(splitter, self._accounts.record)
         self._lock = threading.Lock()
         self._is_closing = False
         self._reaches_engine = self._can_publish = True
@@ -87,7 +87,7 @@ class TritonPythonModel:
         self._is_closing = True
         self._report_now.set()
         self._reporter.join(timeout=5)
-        self._metrics.close()
+        self._accounts.close()
         backend.release_calls()
 
     def _answer_for_all_steps(self, sender: Sender, message: Health | Description) -> None:
@@ -96,6 +96,7 @@ class TritonPythonModel:
         if isinstance(message, Health):
             backend.respond(sender, {"events": backend.packed(message)})
         else:
+            self._accounts.served_name = message.name
             text = msgspec.json.encode(message)
             backend.respond(sender, {"description": np.array([[text]], object)})
 
@@ -144,8 +145,8 @@ class TritonPythonModel:
         """No stream depends on the metrics, so their failure is only logged."""
         try:
             with self._lock:
-                live_streams = self._channels.live_streams
-            self._metrics.publish(live_streams)
+                live, waiting = self._channels.live_streams, self._channels.waiting_streams
+            self._accounts.publish(live, waiting)
             self._can_publish = True
         except Exception:
             if self._can_publish:

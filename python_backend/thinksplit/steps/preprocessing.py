@@ -197,8 +197,8 @@ class TritonPythonModel:
         tokens = Tokens(self._prompt_ids(inputs.text("text_input"), inputs))
         if command.with_pieces:
             tokens.pieces = [self._tokenizer.id_to_token(each) or "" for each in tokens.ids]
-        if command.with_text:  # Unlike `decode`, the batch call releases the GIL.
-            (tokens.text,) = self._tokenizer.decode_batch([tokens.ids], skip_special_tokens=False)
+        if command.with_text:
+            tokens.text = self._encoder.decode(tokens.ids)
         return tokens, []
 
     def _prompt_ids(self, text: str, inputs: Inputs) -> list[int]:

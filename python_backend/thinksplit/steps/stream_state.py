@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from thinksplit.protocol.errors import Failure
-from thinksplit.protocol.messages import End, Start, Update
+from thinksplit.protocol.messages import End, Explanation, Start, Update
 from thinksplit.protocol.openai_shapes import merge
 from thinksplit.protocol.sampling import TokenLogprobs
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 from thinksplit.split.stream import Phase, Place
 from thinksplit.splitter import Splitter
+from thinksplit.steps.explanation import Explainer
 from thinksplit.steps.token_filter import TokenFilter
 
 _IMPOSSIBLE = -9999.0
@@ -26,15 +27,20 @@ class StreamRecord:
     """What the metrics and the log say of a stream that has ended."""
 
     request_id: str
+    response_id: str
+    served_name: str
     ending: str
     seconds: float
     first_token_seconds: float | None
     first_answer_seconds: float | None
+    seconds_between_tokens: float | None
     input_tokens: int
     cached_tokens: int
     output_tokens: int
     reasoning_tokens: int
     was_cut_in_reasoning: bool
+    tools: int
+    calls: int
     malformed_calls: int
     repairs: tuple[str, ...] = ()
     kept_as_text: tuple[str, ...] = ()
@@ -50,6 +56,9 @@ class StreamState:
         if options := context.token_options:
             is_split = context.options.reasoning_format != "raw"
             self._filter = TokenFilter(options, splitter.compiled.lexicon, is_split)
+        is_explained = options and options.returns_explanation
+        self._explainer = Explainer(splitter, context) if is_explained else None
+        self._explanation: Explanation | None = None
         self._includes_stop = bool(options and options.includes_stop)
         self._ignored_fields = tuple(start.ignored_fields)
         self._unenforced = start.unenforced
@@ -57,17 +66,23 @@ class StreamState:
         self._logprobs: list[dict[str, Any]] = []
         self._arguments: list[list[str]] = []
         self._first_token_seconds: float | None = None
+        self._first_tokens = 0
+        """How many came together with the first."""
         self._first_answer_seconds: float | None = None
         self._finish: Finish | None = None
         self._failure: Failure | None = None
         self._was_cut_in_reasoning = False
         self._cached_tokens = 0
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._first_token_seconds is None
+
     def feed(self, token_ids: list[int], logprobs: Sequence[TokenLogprobs] | None = None) -> None:
         if not self.wants_tokens:
             return
         if self._first_token_seconds is None:
-            self._first_token_seconds = self._age()
+            self._first_token_seconds, self._first_tokens = self._age(), len(token_ids)
         stream = self.stream
         if self._filter:
             self._feed_filtered(self._filter, token_ids, logprobs)
@@ -105,7 +120,7 @@ class StreamState:
         update = Update([]) if is_silent else self._take_update()
         update.input_tokens, update.cached_tokens = self.context.input_tokens, self._cached_tokens
         update.ignored_fields, update.failure = self._ignored_fields, self._failure
-        update.unenforced = self._unenforced
+        update.unenforced, update.explanation = self._unenforced, self._explanation
         update.stop_reason = self.stream.stop_string or (
             self._filter.stop_id if self._filter else None
         )
@@ -116,19 +131,31 @@ class StreamState:
         calls = ["".join(parts) for parts in self._arguments] if self._finish else []
         return StreamRecord(
             request_id=self.context.request_id,
+            response_id=self.context.response_id,
+            served_name=self.context.served_name,
             ending=self._finish.reason if self._finish else "error" if has_failed else "aborted",
             seconds=self._age(),
             first_token_seconds=self._first_token_seconds,
             first_answer_seconds=self._first_answer_seconds if self.context.is_streamed else None,
+            seconds_between_tokens=self._seconds_between_tokens(),
             input_tokens=self.context.input_tokens,
             cached_tokens=self._cached_tokens,
             output_tokens=self.stream.output_tokens,
             reasoning_tokens=self.stream.reasoning_tokens,
             was_cut_in_reasoning=self._was_cut_in_reasoning,
+            tools=len(self.context.options.tools),
+            calls=len(calls),
             malformed_calls=sum(not _is_json_object(arguments) for arguments in calls),
             repairs=self._finish.repairs if self._finish else (),
             kept_as_text=self._finish.kept_as_text if self._finish else (),
         )
+
+    def _seconds_between_tokens(self) -> float | None:
+        """A stream that was aborted may have ended long after its last token."""
+        gaps = self.stream.output_tokens - self._first_tokens
+        if not self._finish or self._first_token_seconds is None or gaps < 1:
+            return None
+        return (self._age() - self._first_token_seconds) / gaps
 
     def _age(self) -> float:
         return time.monotonic() - self.context.received_at
@@ -146,7 +173,8 @@ class StreamState:
     def _release_held_text(self, end: End) -> None:
         outcome = "stop" if self._filter and self._filter.has_stopped else end.outcome
         self._was_cut_in_reasoning = outcome == "length" and self.stream.phase is Phase.REASONING
-        *events, finish = self.stream.finish("length" if isinstance(outcome, Failure) else outcome)
+        ending = "length" if isinstance(outcome, Failure) else outcome
+        *events, finish = self.stream.finish(ending)
         if self._includes_stop and (stop_string := self.stream.stop_string):
             events.append(Content(stop_string))
         self._add(events)
@@ -158,6 +186,7 @@ class StreamState:
                 finish = msgspec.structs.replace(finish, reason="length")
             self._finish = finish
             self._events.append(finish)
+            self._explanation = self._explainer and self._explainer.finish(ending)
 
     def _has_stopped_in_a_call(self) -> bool:
         if not (self._filter and self._filter.stop_id is not None and self._arguments):
@@ -180,6 +209,8 @@ class StreamState:
         self, filter: TokenFilter, token_ids: list[int], logprobs: Sequence[TokenLogprobs] | None
     ) -> None:
         stream, kept = self.stream, filter.apply(token_ids)
+        if self._explainer:
+            self._explainer.feed(token_ids, kept)
         expected = stream.output_tokens + len(kept)
         self._add(self._feed_each(kept, logprobs[: len(kept)]) if logprobs else stream.feed(kept))
         if stream.stopped:

@@ -85,8 +85,8 @@ class Batcher:
     As upstream, a step takes in new jobs before it frees those that have ended or were aborted.
     """
 
-    def __init__(self, max_batch_size, on_admission=lambda job: None):
-        self._on_admission = on_admission
+    def __init__(self, max_batch_size, on_admission=lambda job: None, on_step=lambda jobs: None):
+        self._on_admission, self._on_step = on_admission, on_step
         self.waiting = deque()
         self.active = []
         self.lock = threading.Lock()
@@ -105,4 +105,6 @@ class Batcher:
                 while self.waiting and len(self.active) < self._max_batch_size:
                     self.active.append(job := self.waiting.popleft())
                     self._on_admission(job)
+            if self.active:
+                self._on_step(self.active)
             self.active = [job for job in self.active if not job.step()]

@@ -2,18 +2,20 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from itertools import cycle, islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 from thinksplit.encoding import PromptEncoder
-from thinksplit.engines.base import EngineSetup, Generation, Output
+from thinksplit.engines.base import EngineSetup, Generation, Output, Reproduction
 from thinksplit.engines.options import read_options
 from thinksplit.engines.replay.recordings import Recording, read_recordings
 from thinksplit.engines.replay.resuming import Resumer
 from thinksplit.errors import GenerationError, RequestError
+from thinksplit.protocol.messages import SplitContext
 from thinksplit.protocol.sampling import PENALTIES, Guide, Sampling
 from thinksplit.splitter import Splitter
 
@@ -29,6 +31,11 @@ class _Options(msgspec.Struct):
     file: Any
     rate: float | None = None
     context_length: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | None = None
+
+
+class _Script(NamedTuple):
+    token_ids: list[int]
+    ending: Literal["stop", "length", "error"]
 
 
 class _Clock:
@@ -69,16 +76,13 @@ class ReplayEngine:
         options = read_options("replay", _Options, setup.options)
         length = options.context_length or setup.checkpoint.context_length
         self.context_length = length or _CONTEXT_LENGTH
-        self._tokenizer = setup.checkpoint.tokenizer
-        encoder = PromptEncoder(setup.checkpoint)
+        self._encoder = encoder = PromptEncoder(setup.checkpoint)
         self._resumer = Resumer(splitter or Splitter(setup.checkpoint), encoder)
-        self._recordings = [
-            (
-                each,
-                encoder.encode_piece(each.text or "") if each.token_ids is None else each.token_ids,
-            )
-            for each in read_recordings(options.file)
-        ]
+        self._recordings = [(each, each.ids_for(encoder)) for each in read_recordings(options.file)]
+        self._by_request_id: dict[str, list[tuple[Recording, list[int]]]] = defaultdict(list)
+        for recording, token_ids in self._recordings:
+            for request_id in recording.request_ids:
+                self._by_request_id[request_id].append((recording, token_ids))
         self._clock = _Clock(options.rate) if options.rate else None
 
     def check(self, sampling: Sampling, guide: Guide | None) -> None:
@@ -95,7 +99,27 @@ class ReplayEngine:
     def failure(self) -> None:
         return None
 
-    async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+    async def reproduce(
+        self, context: SplitContext, prompt_ids: list[int], choice: int
+    ) -> Reproduction | None:
+        if not (candidates := self._by_request_id.get(context.request_id)):
+            return None
+        prompt = await self._decode(prompt_ids)
+
+        def fit(candidate: tuple[Recording, list[int]]) -> tuple[bool, bool]:
+            request = candidate[0].recorded_request
+            return candidate[0].prompt == prompt, request is not None and request.choice == choice
+
+        # One id can have several prompts and choices, and a client's retry repeats it.
+        recording, token_ids = max(reversed(candidates), key=fit)
+        assert recording.recorded_request
+        context = recording.recorded_request.applied_to(context)
+        return Reproduction(context, self._play(_Script(token_ids, recording.finish_reason)))
+
+    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+        return self._play(generation)
+
+    async def _choose(self, generation: Generation) -> _Script:
         recording, token_ids = await self._find(generation.prompt_ids)
         ending = recording.finish_reason
         if generation.continued_ids or generation.guide:
@@ -110,7 +134,10 @@ class ReplayEngine:
         for stop_id in generation.stop_ids:
             if stop_id in token_ids:
                 token_ids, ending = token_ids[: token_ids.index(stop_id) + 1], "stop"
+        return _Script(token_ids, ending)
 
+    async def _play(self, what: Generation | _Script) -> AsyncGenerator[Output, None]:
+        token_ids, ending = what if isinstance(what, _Script) else await self._choose(what)
         played, due, loop = 0, 1, asyncio.get_running_loop()
         # A request joins running streams at their next token, as it would join a GPU's batch.
         if self._clock and self._clock.is_about_to_strike:
@@ -132,17 +159,20 @@ class ReplayEngine:
         yield Output(token_ids[played:], ending)
 
     def close(self) -> None:
-        self._recordings = []
+        self._recordings, self._by_request_id = [], {}
 
     async def _find(self, prompt_ids: list[int]) -> tuple[Recording, list[int]]:
-        prompt = ""
-        if self._recordings[0][0].match:
-            decode = self._tokenizer.decode_batch  # Unlike `decode`, it releases the GIL.
-            if len(prompt_ids) > _LONG_PROMPT_TOKENS:
-                (prompt,) = await asyncio.to_thread(decode, [prompt_ids], False)
-            else:
-                (prompt,) = decode([prompt_ids], False)
+        first, _ = self._recordings[0]
+        prompt = await self._decode(prompt_ids) if first.match or first.recorded_request else ""
         for recording, token_ids in self._recordings:
-            if (recording.match or "") in prompt:
+            if recording.answers(prompt):
                 return recording, token_ids
-        raise RequestError("no line of the replay file has a `match` that occurs in the prompt")
+        message = "no line of the replay file has a `match` that occurs in the prompt"
+        if self._by_request_id:
+            message += ", or was recorded for this prompt or this X-Request-Id"
+        raise RequestError(message)
+
+    async def _decode(self, prompt_ids: list[int]) -> str:
+        if len(prompt_ids) > _LONG_PROMPT_TOKENS:
+            return await asyncio.to_thread(self._encoder.decode, prompt_ids)
+        return self._encoder.decode(prompt_ids)

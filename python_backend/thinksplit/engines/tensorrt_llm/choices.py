@@ -58,6 +58,7 @@ def choose_options(
     else:
         reason = "so that a prompt may be longer than max_num_tokens"
         wanted.append(OptionChoice("enable_chunked_prefill", True, reason))
+    wanted.append(OptionChoice("enable_iter_perf_stats", True, "for the metric of the KV cache"))
     made = [choice for choice in wanted if _set_unless_given(options, choice)]
     return options, made
 

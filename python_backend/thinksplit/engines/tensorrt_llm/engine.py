@@ -23,6 +23,7 @@ log = logging.getLogger("thinksplit")
 UNLISTED_LOGPROB = -9999.0
 """What OpenAI reports for a token that is not among the likeliest twenty."""
 _LONGEST_RELEASE_SECONDS = 1.0
+_STATS_SECONDS = 0.1
 _NO_ROOM = re.compile(r"\W?default_max_tokens\W? \(-?\d+\) must be greater than 0")
 """How the workers' error starts when a prompt fills their context."""
 
@@ -59,6 +60,9 @@ class TensorRTLLMEngine:
         self.context_length: int = args.max_seq_len or load.context_length
         self._shortest_refused_prompt = math.inf
         self._has_warned_of_context = False
+        self.reports_cache_use: bool = args.enable_iter_perf_stats
+        self._live_generations = 0
+        self._cache_use = 0.0
         self._params = Params(
             Tokens.of(load.setup),
             is_before_1_3=is_before_1_3(load.release),
@@ -82,6 +86,17 @@ class TensorRTLLMEngine:
     def failure(self) -> str | None:
         return self._workers.failure()
 
+    def cache_use(self) -> float:
+        """The workers report after each step, so an idle engine's last report may be stale."""
+        if not self.failure():
+            for step in self._llm.get_stats(_STATS_SECONDS):
+                cache = step.get("kvCacheStats") or {}
+                if blocks := cache.get("maxNumBlocks"):
+                    self._cache_use = cache.get("usedNumBlocks", 0) / blocks
+        if not self._live_generations:
+            self._cache_use = 0.0
+        return self._cache_use
+
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         # The LLM API takes only Python's own integers.
         prompt_ids = [int(each) for each in (*generation.prompt_ids, *generation.continued_ids)]
@@ -90,6 +105,7 @@ class TensorRTLLMEngine:
         if failure := self.failure():
             raise GenerationError(failure)
         result, is_aborted = None, False
+        self._live_generations += 1
         try:
             result = self._submit(prompt_ids, generation)
             written = 0
@@ -114,6 +130,7 @@ class TensorRTLLMEngine:
             self._shortest_refused_prompt = min(self._shortest_refused_prompt, len(prompt_ids))
             raise _no_room(len(prompt_ids)) from error
         finally:
+            self._live_generations -= 1
             if not is_aborted:
                 self._abort(result)
         raise GenerationError(f"TensorRT-LLM ended early: {result.outputs[0].finish_reason}")

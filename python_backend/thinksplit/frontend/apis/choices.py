@@ -24,8 +24,14 @@ def check_best_of(best_of: int | None, choices: int) -> None:
 
 
 def extras_of(update: Update) -> Json:
-    """What vLLM and trtllm-serve add to a choice."""
-    return without_nulls({"stop_reason": update.stop_reason, "token_ids": update.token_ids or None})
+    """What a choice has beyond OpenAI's fields. The first two are vLLM's and trtllm-serve's."""
+    return without_nulls(
+        {
+            "stop_reason": update.stop_reason,
+            "token_ids": update.token_ids or None,
+            "explanation": update.explanation,
+        }
+    )
 
 
 class ChoicesWriter(ABC):

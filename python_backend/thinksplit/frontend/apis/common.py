@@ -75,6 +75,7 @@ class ApiRequest(GuidedFields):
     skip_special_tokens: bool = False
     add_special_tokens: bool | None = None
     return_token_ids: bool = False
+    return_explanation: bool = False
 
     sampling: SkipJsonSchema[SkipValidation[Given]] = {}
     """The fields of `SAMPLING_FIELDS`, which stand beside the others in a body."""
@@ -113,6 +114,7 @@ class ApiRequest(GuidedFields):
             includes_stop=self.include_stop_str_in_output,
             skips_special=self.skip_special_tokens,
             returns_ids=self.return_token_ids,
+            returns_explanation=self.return_explanation,
         )
         return Job(
             prompts,

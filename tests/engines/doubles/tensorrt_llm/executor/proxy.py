@@ -1,16 +1,31 @@
 """The two ways from `LLM` to its worker: in this process, or through MPI and ZeroMQ."""
 
+import queue
 import threading
 import uuid
+from contextlib import suppress
 from functools import partial
 
 from .result import GenerationResult
 from .worker import Worker
 
 
+class Stats(queue.SimpleQueue):
+    def take(self, timeout):
+        """Like upstream's, it blocks while the engine is idle, and then has nothing."""
+        taken = []
+        with suppress(queue.Empty):
+            taken.append(self.get(timeout=timeout))
+            while True:
+                taken.append(self.get_nowait())
+        return taken
+
+
 class InProcess:
     def __init__(self, args):
+        self.stats = Stats()
         self.worker = Worker(args)
+        self.worker.on_stats = self.stats.put
 
     def submit(self, prompt_ids, params, salt):
         number = len(self.worker.jobs)
@@ -40,7 +55,7 @@ class Proxy:
             for future in filter(lambda future: future.done(), futures):
                 future.result()
         self._responses.recv_pyobj()
-        self._results = []
+        self._results, self.stats = [], Stats()
         threading.Thread(target=self._dispatch, daemon=True).start()
 
     def submit(self, prompt_ids, params, salt):
@@ -56,7 +71,7 @@ class Proxy:
     def _dispatch(self):
         while True:
             number, response = self._responses.recv_pyobj()
-            self._results[number].deliver(response)
+            (self.stats.put if number is None else self._results[number].deliver)(response)
 
 
 def worker_main(args, address):
@@ -70,6 +85,7 @@ def worker_main(args, address):
         requests.connect(f"{address}-requests")
         responses.connect(f"{address}-responses")
         responses.send_pyobj("ready")
+        worker.on_stats = partial(_respond, responses, None)
         while (message := requests.recv_pyobj()) is not None:
             if isinstance(message, int):
                 worker.jobs[message].abort()

@@ -15,7 +15,7 @@ class Worker:
         self.args = args
         self.prefills_in_chunks = py_executor_creator.load(args)
         self.parrot = Parrot(args.model, args.tokenizer)
-        self.batcher = Batcher(args.max_batch_size, Job.allocate)
+        self.batcher = Batcher(args.max_batch_size, Job.allocate, self._report)
         self.sampler = TRTLLMSampler() if args.sampler_type == "TRTLLMSampler" else TorchSampler()
         self.jobs = []
         self._remembered = []
@@ -24,6 +24,15 @@ class Worker:
         self.jobs.append(job := Job(self, *request))
         with self.batcher.lock:
             self.batcher.waiting.append(job)
+
+    def _report(self, jobs):
+        """The jobs that have just ended still count, so the last report never says 0."""
+        if self.args.enable_iter_perf_stats:
+            config = self.args.kv_cache_config
+            size = config.tokens_per_block
+            used = sum(-(-(len(job.prompt_ids) + len(job.output_ids)) // size) for job in jobs)
+            cache = {"usedNumBlocks": used, "maxNumBlocks": (config.max_tokens or 2**17) // size}
+            self.on_stats({"numActiveRequests": len(jobs), "kvCacheStats": cache})
 
     def remember(self, token_ids, salt):
         self._remembered = [*self._remembered[-15:], (token_ids, salt)]

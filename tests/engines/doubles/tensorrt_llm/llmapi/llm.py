@@ -50,6 +50,9 @@ class LLM:
         salt = cache_salt if lora_request is None else (cache_salt, lora_request.lora_int_id)
         return self.executor.submit(inputs, sampling_params, salt)
 
+    def get_stats(self, timeout=2):
+        return self.executor.stats.take(timeout)
+
     def _check_adapter(self, request):
         rank = json.loads(Path(request.lora_path, "adapter_config.json").read_text())["r"]
         if not (config := self.args.lora_config) or not config.lora_target_modules:

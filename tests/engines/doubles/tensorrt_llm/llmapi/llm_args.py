@@ -51,6 +51,7 @@ class TorchLlmArgs:
     max_beam_width: int | None = None
     max_num_tokens: int | None = 8192
     enable_chunked_prefill: bool = False
+    enable_iter_perf_stats: bool = False
     guided_decoding_backend: Literal["xgrammar", "llguidance"] | None = None
     num_postprocess_workers: int = 0
     stream_interval: int = 1
