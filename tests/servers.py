@@ -63,6 +63,13 @@ class Server:
         if command in ("serve", None):  # A program such as serve.sh needs no command.
             ports += ["--kserve-http-port", self.http_port, "--kserve-grpc-port", self.grpc_port]
             ports += ["--metrics-port", self.metrics_port]
+        # Without these, a server that still loads answers 401 just as one that is ready does.
+        words = list(map(str, arguments))
+        self._health_headers = {
+            words[index + 2]: words[index + 3]
+            for index, word in enumerate(words)
+            if word == "--openai-restricted-api" and "health" in words[index + 1]
+        }
         self._log = Path(folder) / f"server-{self.port}.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
@@ -94,15 +101,15 @@ class Server:
 
     def _is_up(self):
         assert self.process.poll() is None, self.log
-        return self.status("/health/ready") in (200, 401)
+        return self.status("/health/ready", self._health_headers) == 200
 
     @property
     def log(self):
         return self._log.read_text()
 
-    def status(self, path):
+    def status(self, path, headers=None):
         with suppress(httpx.TransportError):
-            return self.http.get(path).status_code
+            return self.http.get(path, headers=headers).status_code
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -56,7 +56,7 @@ spec:
                 secretKeyRef: {name: thinksplit, key: api-key}
           ports:
             - {name: http, containerPort: 9000}
-          # The port opens only once the model has loaded, for which this allows half an hour.
+          # It is ready once the model has loaded, for which this allows half an hour.
           startupProbe:
             httpGet: {path: /health/ready, port: http}
             periodSeconds: 5

@@ -3,9 +3,10 @@
 import logging
 import os
 import re
+import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -28,6 +29,9 @@ from thinksplit.processes import is_alive
 from thinksplit.protocol.settings import START_TIMEOUT_VARIABLE, start_timeout
 
 NEIGHBOUR = """\
+import pathlib
+import time
+
 import triton_python_backend_utils as pb_utils
 
 
@@ -37,6 +41,10 @@ class TritonPythonModel:
         config.add_input({"name": "x", "data_type": "TYPE_INT32", "dims": [1]})
         config.add_output({"name": "y", "data_type": "TYPE_INT32", "dims": [1]})
         return config
+
+    def initialize(self, args):
+        while pathlib.Path(__file__).with_name("hold").exists():
+            time.sleep(0.05)
 
     def execute(self, requests):
         doubled = [pb_utils.Tensor("y", 2 * each.inputs()[0].as_numpy()) for each in requests]
@@ -107,14 +115,20 @@ def test_a_step_can_log_a_lone_surrogate(repository, monkeypatch):
     assert r"cannot open b\udcc3d" in stderr and "it has logged" in stderr
 
 
-def test_a_serve_that_is_killed_while_it_loads_leaves_nothing(repository, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130)])
+def test_a_serve_that_is_killed_while_it_loads_leaves_nothing(
+    repository, tmp_path, monkeypatch, number, status
+):
     monkeypatch.setenv("STAND_IN_HANGS", "1")
-    server = Server(tmp_path, "--model-repository", repository)
+    server = Server(tmp_path, "--model-repository", repository, "--workers", "2")
     try:
         parent = psutil.Process(server.process.pid)
         wait_until(lambda: processes_with(parent, "_tensorrt_llm/1/model.py"), seconds=120)
+        wait_until(lambda: server.status("/health/live") == 200)
         processes, regions, scratch = server.descendants(), regions_of(server), scratch_of(server)
         assert regions() and scratch.exists()
+        server.process.send_signal(number)
+        assert server.process.wait(30) == status and "Traceback" not in server.log
     finally:
         server.process.kill()
         server.__exit__()
@@ -178,6 +192,33 @@ def processes_with(parent, ending):
     return found
 
 
+def check_that_it_is_live_through_its_load(server, end_load):
+    # Each request has a connection of its own, which the kernel may give to any worker.
+    headers = {"probe-key": "open", "x-request-id": "mine", "connection": "close"}
+    wait_until(lambda: server.status("/health/live", headers) == 200, seconds=120)
+    assert (server.status("/health/live"), server.status("/health/ready")) == (401, 401)
+    wait_until(lambda: re.search("Triton is still loading .*, after \\d+ s", server.log))
+    body = {"model": "hybrid", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    for method, path, kind in [
+        ("GET", "/health/ready", "server_error"),
+        ("GET", "/v1/models", "server_error"),
+        ("POST", "/v1/models/hybrid/load", "server_error"),
+        ("POST", "/v1/chat/completions", "server_error"),
+        ("POST", "/v1/messages", "overloaded_error"),
+    ]:
+        response = server.http.request(method, path, json=body, headers=headers)
+        error, said = response.json()["error"], response.headers
+        assert (error["type"], error["message"]) == (kind, "the model is still loading")
+        assert response.status_code == 503
+        assert (said["retry-after"], said["x-request-id"]) == ("1", "mine")
+
+    end_load()
+    deadline = time.monotonic() + 120
+    while server.status("/health/ready", headers) != 200 or len(server.listening_workers()) < 2:
+        assert server.status("/health/live", headers) == 200 and time.monotonic() < deadline
+    wait_until(lambda: "Serving hybrid" in server.log)
+
+
 def test_a_neighbour_completes_its_config_and_may_die_but_no_instance_of_a_step_may(tmp_path):
     repository = tmp_path / "models"
     add_model(repository, "hybrid", assets.vocabulary("smollm2"), [{"text": "391"}])
@@ -185,7 +226,12 @@ def test_a_neighbour_completes_its_config_and_may_die_but_no_instance_of_a_step_
     config.write_text(config.read_text().replace("count: 1", "count: 2"))
     # The name is that of a step in NVIDIA's own ensembles, and in ours.
     add_python_model(repository, "postprocessing", NEIGHBOUR)
-    with Server(tmp_path, "--model-repository", repository) as server:
+    (hold := repository / "postprocessing" / "1" / "hold").touch()
+    flags = ["--workers", "2", "--openai-restricted-api", "health", "probe-key", "open"]
+    server = Server(tmp_path, "--model-repository", repository, *flags)
+    with ExitStack() as stack:
+        stack.push(server)
+        check_that_it_is_live_through_its_load(server, end_load=hold.unlink)
         url = f"http://127.0.0.1:{server.http_port}/v2/models/postprocessing/infer"
         asked = {"inputs": [{"name": "x", "datatype": "INT32", "shape": [1], "data": [21]}]}
         assert httpx.post(url, json=asked, trust_env=False).json()["outputs"][0]["data"] == [42]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import pickle
 import signal
 import socket
@@ -16,10 +17,11 @@ from typing import Any
 import uvicorn
 import uvloop
 
-from thinksplit.errors import UnavailableError
+from thinksplit.errors import SetupError, UnavailableError
 from thinksplit.frontend.app import Frontend
 from thinksplit.frontend.connection import IDLE_SECONDS, Connections, FrontendConnection
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.starting import AwaitedModels, HasLoaded
 from thinksplit.frontend.store import Store, share
 from thinksplit.frontend.traffic import CountsFile, ResponseCounts
 from thinksplit.system import bind, calm_garbage_collector, log_to_terminal, start_python
@@ -44,16 +46,23 @@ class _Uvicorn(uvicorn.Server):
         yield  # Its own handlers would close the port while probes still need an answer.
 
 
-def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
-    """Serve until a signal comes. Raises `UnavailableError` if it has to give up."""
+def run_frontend(
+    settings: FrontendSettings, watchdog: Watchdog, has_loaded: HasLoaded | None = None
+) -> None:
+    """Serve until a signal comes. Raises `UnavailableError` if it has to give up.
+
+    Until `has_loaded` says so, only this process listens: it is live, and refuses all requests.
+    """
     bind(settings.host, settings.port, "--openai-port").close()
     store, workers = Store(settings.store_bytes, settings.store_seconds), []
     counts = ResponseCounts()
+    gate, gatekeeper = os.pipe()
     if settings.workers > 1:
         address, sharing = share(store)
         counts = ResponseCounts(file := CountsFile.create(settings.workers))
+        inherited = [file.descriptor, gate]
         workers = [
-            start_python(__name__, (settings, address, file, number), pass_fds=[file.descriptor])
+            start_python(__name__, (settings, address, file, number, gate), pass_fds=inherited)
             for number in range(1, settings.workers)
         ]
         sharing.start()  # A process must not be forked while a thread may hold a lock.
@@ -68,8 +77,15 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
         for worker in workers:
             worker.send_signal(number)
 
+    def open_gate_once_loaded() -> bool:
+        is_loaded = has_loaded is None or has_loaded()
+        if is_loaded:
+            os.write(gatekeeper, bytes(len(workers)))  # Each worker takes one byte.
+        return is_loaded
+
     try:
-        uvloop.run(_serve(settings, store, counts, supervise, pass_on))
+        awaited = None if open_gate_once_loaded() else open_gate_once_loaded
+        uvloop.run(_serve(settings, store, counts, supervise, pass_on, awaited))
     except BaseException:
         pass_on(_STOP_NOW)
         raise
@@ -78,14 +94,17 @@ def run_frontend(settings: FrontendSettings, watchdog: Watchdog) -> None:
             with suppress(subprocess.TimeoutExpired):
                 worker.wait(settings.drain_seconds + 10)
             worker.kill()
+        os.close(gate)
+        os.close(gatekeeper)
 
 
 def work() -> None:
     """The whole life of a further worker process."""
-    settings, store_address, counts_file, number = pickle.load(sys.stdin.buffer)
+    settings, store_address, counts_file, number, gate = pickle.load(sys.stdin.buffer)
     log_to_terminal(settings.log_level)
     store, counts = store_address.connect(), ResponseCounts(counts_file, number)
-    uvloop.run(_serve(settings, store, counts, lambda _: None, lambda _: None))
+    if os.read(gate, 1):
+        uvloop.run(_serve(settings, store, counts, lambda _: None, lambda _: None))
 
 
 async def _serve(
@@ -94,8 +113,11 @@ async def _serve(
     counts: ResponseCounts,
     watchdog: Watchdog,
     pass_on: Callable[[int], None],
+    has_loaded: HasLoaded | None = None,
 ) -> None:
     frontend = Frontend(settings, store=store, counts=counts)
+    if has_loaded:
+        frontend.models = AwaitedModels(frontend.triton, settings, has_loaded)
     deadline = float("inf")
 
     def drain(number: int) -> None:
@@ -133,7 +155,7 @@ async def _serve(
     server = _Uvicorn(config)
     serving = asyncio.create_task(server.serve(_listen(settings)))
 
-    failure = None
+    failure = await _await_load(frontend)
     while not failure and time.monotonic() < deadline and not serving.done():
         await asyncio.sleep(0.1)
         if frontend.is_draining and not frontend.runs:
@@ -149,6 +171,16 @@ async def _serve(
     await frontend.triton.close()
     if failure:
         raise UnavailableError(failure)
+
+
+async def _await_load(frontend: Frontend) -> str | None:
+    """Returns why the load has failed, if it has."""
+    if isinstance(frontend.models, AwaitedModels):
+        try:
+            await frontend.models.wait(lambda: not frontend.is_draining)
+        except SetupError as error:
+            return str(error)
+    return None
 
 
 def _listen(settings: FrontendSettings) -> list[socket.socket]:

@@ -43,6 +43,7 @@ class TritonProcess:
         self._log = TritonLog(is_verbose)
         self._files = files or BackendFiles()
         self._log_failure: str | None = None
+        self._started_at = time.monotonic()
         self._process = subprocess.Popen(
             [
                 *command.arguments,
@@ -62,29 +63,33 @@ class TritonProcess:
         self._reader.start()
 
     def wait_until_serving(self, seconds: float | None = None) -> None:
-        seconds = seconds or start_timeout()
-        deadline = time.monotonic() + seconds
-        while not self._is_live():
-            self._files.find_folder()
-            if self._log_failure:
-                raise SetupError(self._log_failure)
-            # After one model's failure Triton exits too, but only once the others have loaded.
-            if self._process.poll() is not None or self._log.failed_load:
-                self._reader.join(1)
-                if self._log.lacks_shared_memory:
-                    raise SetupError(
-                        f"{SHARED_MEMORY_FOLDER} filled up while Triton started: "
-                        f"free some, {MORE_SHARED_MEMORY}"
-                    )
-                raise SetupError(self._log.cause(f"exit status {self._process.poll()}"))
-            if time.monotonic() > deadline:
-                raise SetupError(
-                    f"Triton did not start in {seconds:g} seconds; if it was only slow, raise "
-                    f"--start-timeout or {START_TIMEOUT_VARIABLE}. {self._log.progress()}"
-                )
+        while not self.has_started(seconds or start_timeout()):
             time.sleep(0.1)
-        self._log.is_serving = True
+
+    def has_started(self, seconds: float) -> bool:
+        """Raises a `SetupError` if the start has failed, or has taken more than `seconds`."""
+        is_live = self._is_live()
         self._files.find_folder()
+        if is_live:
+            self._log.is_serving = True
+            return True
+        if self._log_failure:
+            raise SetupError(self._log_failure)
+        # After one model's failure Triton exits too, but only once the others have loaded.
+        if self._process.poll() is not None or self._log.failed_load:
+            self._reader.join(1)
+            if self._log.lacks_shared_memory:
+                raise SetupError(
+                    f"{SHARED_MEMORY_FOLDER} filled up while Triton started: "
+                    f"free some, {MORE_SHARED_MEMORY}"
+                )
+            raise SetupError(self._log.cause(f"exit status {self._process.poll()}"))
+        if time.monotonic() > self._started_at + seconds:
+            raise SetupError(
+                f"Triton did not start in {seconds:g} seconds; if it was only slow, raise "
+                f"--start-timeout or {START_TIMEOUT_VARIABLE}. {self._log.progress()}"
+            )
+        return False
 
     def activity(self) -> str:
         """What a start is busy with."""

@@ -6,6 +6,7 @@ import secrets
 import shlex
 import signal
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,9 +79,7 @@ def serve(models: Settings | Path, settings: FrontendSettings, options: TritonOp
         triton = TritonProcess(command, flags, is_verbose, settings.triton_key, files)
         is_healthy = False
         try:
-            with never_silent(triton.activity, _PATIENCE):
-                triton.wait_until_serving(start_seconds)
-            _run_supervised(settings, triton)
+            _run_supervised(settings, triton, start_seconds)
             is_healthy = True
         finally:
             triton.stop(is_healthy)
@@ -110,16 +109,28 @@ def announce_once(settings: FrontendSettings) -> Callable[[Frontend], None]:
     return announce
 
 
-def _run_supervised(settings: FrontendSettings, triton: TritonProcess) -> None:
+def _run_supervised(
+    settings: FrontendSettings, triton: TritonProcess, start_seconds: float
+) -> None:
     announce, steps = announce_once(settings), StepWatch(triton)
-    supervisor = Supervisor(triton, steps)
+    supervisor, is_loaded = Supervisor(triton, steps), False
 
     def watchdog(frontend: Frontend) -> str | None:
         announce(frontend)
         return supervisor.judge(frontend.models.failure)
 
-    with steps.watching():
-        run_frontend(settings, watchdog)
+    def has_loaded() -> bool:
+        nonlocal is_loaded
+        if is_loaded := triton.has_started(start_seconds):
+            loading.close()
+            serving.enter_context(steps.watching())
+        return is_loaded
+
+    with ExitStack() as loading, ExitStack() as serving:
+        loading.enter_context(never_silent(triton.activity, _PATIENCE))
+        run_frontend(settings, watchdog, has_loaded)
+    if not is_loaded:
+        raise KeyboardInterrupt  # A signal has cut the start short, and the exit status says so.
 
 
 def _prepare(settings: Settings, repository: Path) -> None:
