@@ -53,6 +53,7 @@ def _target(args: argparse.Namespace) -> Target:
         script_tokenizer=str(Checkpoint.open(args.tokenizer).folder) if args.exact else None,
         long_prompt_words=args.long_prompt_words,
         timeout=args.timeout,
+        prints_tables=args.tables,
     )
 
 
@@ -60,6 +61,7 @@ def _run_locust(target: Target, args: argparse.Namespace) -> int:
     """In a process of its own, because importing locust patches the standard library."""
     report = args.report.resolve()
     report.parent.mkdir(parents=True, exist_ok=True)
+    report.unlink(missing_ok=True)  # An older report must not get this run's summary.
     command = [
         *(sys.executable, "-m", "load_tests.run_locust"),
         *("--headless", "--only-summary", "--loglevel=WARNING"),
@@ -94,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", default=300, help="the longest silence (%(default)s)", **seconds)
     add("--long-prompt-words", type=whole, default=LONG_PROMPT_WORDS, help="default: %(default)s")
     add("--report", type=Path, default=_ROOT / "reports" / "load.html", help="reports/load.html")
+    add("--tables", action="store_true", help="print locust's own tables after the summary")
 
     add = parser.add_argument_group("a server of its own, which is the default").add_argument
     add("--rate", type=number(float, 1), default=50, help="tokens a second per stream (50)")

@@ -1,12 +1,16 @@
 """What locust loads. `python -m load_tests` starts it."""
 
+import logging
+from pathlib import Path
+
 import gevent
 from locust import events
 from locust.env import Environment
 
 from load_tests.grpc_user import EnsembleUser
 from load_tests.http_users import ChatUser, CompletionsUser, MessagesUser, ResponsesUser
-from load_tests.target import script
+from load_tests.measures import summary
+from load_tests.target import script, target
 
 __all__ = ["ChatUser", "CompletionsUser", "EnsembleUser", "MessagesUser", "ResponsesUser"]
 
@@ -20,9 +24,13 @@ def sum_up(environment: Environment) -> None:
         print("No request was answered.")
         environment.process_exit_code = 1
         return
-    # Each request's size is its number of output tokens.
-    rate = total.total_content_length / (total.last_request_timestamp - total.start_time)
-    print(f"{total.num_requests} requests, {total.num_failures} failed, {rate:.0f} tokens a second")
+    seconds = total.last_request_timestamp - total.start_time
+    print(summary.text(seconds), flush=True)
+    # Locust has written its report by now, unless SIGTERM has ended it.
+    if (report := Path(environment.parsed_options.html_file)).exists():
+        summary.lead_report(report, seconds)
+    # Its hundred lines of tables come next, and would push the summary off the screen.
+    logging.getLogger("locust.stats_logger").disabled = not target().prints_tables
 
 
 @events.init.add_listener

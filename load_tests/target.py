@@ -22,6 +22,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     """Given where the server plays the script, so that each reply is known exactly."""
     long_prompt_words: int
     timeout: float
+    prints_tables: bool = False
 
 
 @cache
