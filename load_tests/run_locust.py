@@ -6,8 +6,11 @@ their channels. One of them can wait for ever on a lock that such a thread was h
 
 import os
 import sys
+import warnings
 
-from locust.main import main
+# Locust turns on warnings about its own imports, which would stand ahead of the summary.
+with warnings.catch_warnings(record=True):
+    from locust.main import main
 
 if __name__ == "__main__":
     try:
