@@ -5,7 +5,7 @@ import uuid
 from abc import ABC, abstractmethod
 
 from thinksplit.errors import RequestError
-from thinksplit.frontend.apis.failure import if_possible, writable_error
+from thinksplit.frontend.apis.failure import if_possible, take_lines, writable_error
 from thinksplit.frontend.apis.fields import Fields, Json, without_nulls
 from thinksplit.frontend.job import COMMENT_LINE, Usage, data_line
 from thinksplit.protocol.messages import Update
@@ -51,7 +51,6 @@ class ChoicesWriter(ABC):
             "model": model,
         }
         self._lines: list[bytes] = []
-        """Kept here, so that `fail` delivers the chunks of a `write` that raised half way."""
 
     @abstractmethod
     def chunk_choices(self, choice: int, update: Update) -> list[Json]:
@@ -71,7 +70,7 @@ class ChoicesWriter(ABC):
         self._count(choice, update)
         for each in self.chunk_choices(choice, update):
             self._lines.append(self.chunk(each))
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def chunk(self, choice: Json) -> bytes:
         return data_line({**self._head, "choices": [choice]})
@@ -85,7 +84,7 @@ class ChoicesWriter(ABC):
         for each in self.held_choices():
             with if_possible("a held chunk"):
                 self._lines.append(self.chunk(each))
-        return self._take_lines() + data_line(writable_error(error).body()) + _DONE
+        return take_lines(self._lines) + data_line(writable_error(error).body()) + _DONE
 
     def whole(self, updates: list[Update]) -> Json:
         for choice, update in enumerate(updates):
@@ -95,10 +94,6 @@ class ChoicesWriter(ABC):
             "choices": [self.whole_choice(*each) for each in enumerate(updates)],
             "usage": self._usage_object(),
         }
-
-    def _take_lines(self) -> bytes:
-        lines, self._lines = self._lines, []
-        return b"".join(lines)
 
     def _count(self, choice: int, update: Update) -> None:
         if update.events and isinstance(finish := update.events[-1], Finish):

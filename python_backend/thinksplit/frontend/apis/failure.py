@@ -9,6 +9,13 @@ from thinksplit.frontend.errors import HttpError
 log = logging.getLogger("thinksplit")
 
 
+def take_lines(lines: list[bytes]) -> bytes:
+    """A writer keeps such a list, so that `fail` delivers the start of a `write` that raised."""
+    taken = b"".join(lines)
+    lines.clear()
+    return taken
+
+
 def writable_error(error: Exception) -> HttpError:
     """A message may quote half of a surrogate pair, which UTF-8 cannot hold."""
     cause = HttpError.of(error)

@@ -4,7 +4,7 @@ import uuid
 
 from pydantic_core import from_json
 
-from thinksplit.frontend.apis.failure import writable_error
+from thinksplit.frontend.apis.failure import take_lines, writable_error
 from thinksplit.frontend.apis.fields import Json
 from thinksplit.frontend.apis.packed_reasoning import pack
 from thinksplit.frontend.job import event_lines
@@ -42,19 +42,19 @@ class MessageWriter:
     def begin(self, input_tokens: int = 0) -> bytes:
         usage = {"input_tokens": input_tokens, "output_tokens": 0}
         self._emit("message_start", message=self._message | {"usage": usage})
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def write(self, choice: int, update: Update) -> bytes:
         for event in update.events:
             self._handle(event, update)
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def end(self) -> bytes:
         return event_lines({"type": "message_stop"})
 
     def fail(self, error: Exception) -> bytes:
         """The open block stays open, or a client would run a call that is only half there."""
-        return self._take_lines() + event_lines(writable_error(error).anthropic_body())
+        return take_lines(self._lines) + event_lines(writable_error(error).anthropic_body())
 
     def whole(self, updates: list[Update]) -> Json:
         self.write(0, *updates)
@@ -133,10 +133,6 @@ class MessageWriter:
 
     def _emit(self, kind: str, /, **fields: object) -> None:
         self._lines.append(event_lines({"type": kind} | fields))
-
-    def _take_lines(self) -> bytes:
-        lines, self._lines = self._lines, []
-        return b"".join(lines)
 
 
 def _as_object(arguments: str, may_be_cut: bool) -> Json:

@@ -4,11 +4,11 @@ import time
 import uuid
 from typing import NamedTuple
 
-from thinksplit.frontend.apis.failure import if_possible, writable_error
+from thinksplit.frontend.apis.failure import if_possible, take_lines, writable_error
 from thinksplit.frontend.apis.fields import Json
 from thinksplit.frontend.apis.packed_reasoning import pack
 from thinksplit.frontend.apis.responses.tools import OfferedTool, free_text
-from thinksplit.frontend.job import COMMENT_LINE, Usage, event_lines
+from thinksplit.frontend.job import COMMENT_LINE, event_lines
 from thinksplit.protocol.messages import Update
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 
@@ -54,17 +54,17 @@ class ResponseWriter:
     def begin(self, input_tokens: int = 0) -> bytes:
         self._emit("created", response=self._response)
         self._emit("in_progress", response=self._response)
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def write(self, choice: int, update: Update) -> bytes:
         self._unsent_logprobs += update.logprobs
         for event in update.events:
             self._handle(event, update)
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def end(self) -> bytes:
         self._emit(self._response["status"], response=self._response)
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def fail(self, error: Exception) -> bytes:
         """Says it twice, since each of the two events is passed over by some clients."""
@@ -85,7 +85,7 @@ class ResponseWriter:
         }
         with if_possible("the response"):
             self._emit("failed", response=self._response)
-        return self._take_lines()
+        return take_lines(self._lines)
 
     def whole(self, updates: list[Update]) -> Json:
         self.write(0, *updates)
@@ -207,15 +207,14 @@ class ResponseWriter:
     def _finish(self, finish: Finish, update: Update) -> None:
         status = "incomplete" if finish.reason == "length" else "completed"
         self._close_item(status)
-        usage = Usage()
-        usage.add(0, update, finish)
         self._response["status"] = status
+        cached = {"cached_tokens": update.cached_tokens, "cache_write_tokens": 0}
         self._response["usage"] = {
-            "input_tokens": usage.input_tokens,
-            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": usage.output_tokens,
-            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-            "total_tokens": usage.input_tokens + usage.output_tokens,
+            "input_tokens": update.input_tokens,
+            "input_tokens_details": cached,
+            "output_tokens": finish.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": finish.reasoning_tokens},
+            "total_tokens": update.input_tokens + finish.output_tokens,
         }
         if status == "incomplete":
             self._response["incomplete_details"] = {"reason": "max_output_tokens"}
@@ -239,10 +238,6 @@ class ResponseWriter:
         event = {"type": kind, "sequence_number": self._sequence_number} | fields
         self._lines.append(event_lines(event))
         self._sequence_number += 1
-
-    def _take_lines(self) -> bytes:
-        lines, self._lines = self._lines, []
-        return b"".join(lines)
 
 
 def _summary_part(text: str) -> Json:
