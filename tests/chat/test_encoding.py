@@ -14,6 +14,8 @@ from thinksplit.checkpoint import Checkpoint
 from thinksplit.encoding import PromptEncoder, any_of
 from thinksplit.errors import RequestError
 
+pytestmark = pytest.mark.slow
+
 TURN_ENDS = {
     "qwen3": "<|im_end|>",
     "gpt_oss": "<|end|>",

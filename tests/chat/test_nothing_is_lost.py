@@ -13,6 +13,8 @@ from tests.chat.inventing import Conversation, Parameters
 from tests.chat.support import TOOLS, chat, say
 from thinksplit.chat import Thinking
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("THINKSPLIT_CHAT_ROUNDS", "12"))
 TEMPLATES = ["smollm3", *assets.template_names()]
 # These list no tools, and their models have no syntax for calls.

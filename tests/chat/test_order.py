@@ -10,6 +10,7 @@ from thinksplit.chat import ChatFormat, ChatTemplate
 ANSWER, AGAIN = say("assistant", "Because."), say("user", "Really?")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TEMPLATES)
 @pytest.mark.parametrize("start", [[], [say("system", "Be brief.")]], ids=["bare", "instructed"])
 def test_a_late_system_message_changes_no_earlier_turn(name, start):

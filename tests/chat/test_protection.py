@@ -60,6 +60,7 @@ def request_full_of(text):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_string_of_a_request_can_add_a_control_token(family):
     harmless = model(family).structure(**request_full_of("Hello"))
@@ -68,6 +69,7 @@ def test_no_string_of_a_request_can_add_a_control_token(family):
             assert model(family).structure(**request_full_of(text)) == harmless, text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_protection_changes_no_text(family):
     request = request_full_of(' if a[0] < "b" ｜ <i>é\n')
@@ -76,6 +78,7 @@ def test_protection_changes_no_text(family):
     assert not prompt.literal_spans
 
 
+@pytest.mark.slow
 @settings(max_examples=150, deadline=None)
 @given(st.data())
 def test_nor_can_any_mix_of_fragments(data):

@@ -52,6 +52,7 @@ def protected(name):
     return chat(name, control_tokens=("<BOS>", "[INST]"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*TEMPLATES, "smollm3"])
 def test_a_conversation_renders_as_in_transformers(name, by_transformers):
     messages = CONVERSATION[1:] if name in WITHOUT_SYSTEM_ROLE else CONVERSATION
@@ -59,6 +60,7 @@ def test_a_conversation_renders_as_in_transformers(name, by_transformers):
     assert protected(name).render(messages).text == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_TOOLS)
 def test_tools_render_as_in_transformers(name, by_transformers):
     expected = by_transformers(name, CONVERSATION, tools=TOOLS, add_generation_prompt=False)
@@ -66,6 +68,7 @@ def test_tools_render_as_in_transformers(name, by_transformers):
     assert prompt.text == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in WITH_TOOLS if name != "smollm3"])
 def test_a_call_renders_as_in_transformers_given_parsed_arguments(name, by_transformers):
     calling = say("assistant", "", tool_calls=[call("abcdefghi", {"word": AWKWARD})])
@@ -80,6 +83,7 @@ def test_a_call_renders_as_in_transformers_given_parsed_arguments(name, by_trans
     assert protected(name).render(messages, tools=TOOLS).text == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_TOOLS)
 @pytest.mark.parametrize("prefill", ["It is", "It is "])
 def test_a_prefill_renders_as_in_transformers(name, prefill, by_transformers):

@@ -37,6 +37,7 @@ def prompt_of(route, template=None, **body):
     return job.prompts[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 def test_a_reported_request(case):
     served, expected = model(case["template"]), case["expected"]

@@ -10,6 +10,7 @@ CASES = 600
 """For each grammar."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grammar", GRAMMARS)
 def test_a_damaged_call_is_recovered_or_refused(grammar):
     verdicts = Counter()

@@ -21,12 +21,14 @@ def detokenize(subject, ids, prompt=()):
     return subject.split_ids(list(prompt), ids, reasoning_format="raw").content
 
 
+@pytest.mark.slow
 def test_text_equals_the_tokenizers_own_decoding(subject):
     for text in (TEXT, TEXT.strip()):
         ids = subject.encode(text)
         assert detokenize(subject, ids) == subject.tokenizer.decode(ids)
 
 
+@pytest.mark.slow
 def test_random_tokens_equal_the_tokenizers_own_decoding(subject):
     rng, size = random.Random(0), subject.tokenizer.get_vocab_size()
     ids = [*rng.sample(range(size + 50), 3000), *subject.tokenizer.get_added_tokens_decoder()]

@@ -12,6 +12,8 @@ from thinksplit.families import BUILT_IN
 from thinksplit.families.files import read_family
 from thinksplit.split.stream import Phase, Place
 
+pytestmark = pytest.mark.slow
+
 GRAMMARS = ("qwen3", "qwen3_5", "gpt_oss", "gemma4", "lfm2", "deepseek_r1", "deepseek_v4", "glm")
 SUBJECTS = [(name, None) for name in (*GRAMMARS, "mistral", "llama3")]
 FAMILIES = {**BUILT_IN, **{name: read_family(path) for name, path in FAMILY_FILES.items()}}

@@ -24,6 +24,7 @@ def traces(first, *, fast):
         return {number: trace(Generation(number), fast) for number in numbers}, len(writes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(len(SUBJECTS)), ids=[str(each) for each in SUBJECTS])
 def test_the_fast_path_changes_no_event_and_no_count(first):
     fast, fast_writes = traces(first, fast=True)
