@@ -195,6 +195,8 @@ def test_what_claude_code_sends_becomes_the_prompt_of_a_plain_chat(server):
             "invalid_request_error",
             "web_search_20250305",
         ),
+        ({"tool_choice": {"type": "any"}}, 400, "invalid_request_error", '"any" needs a tool'),
+        ({"tool_choice": {"type": "tool"}}, 400, "invalid_request_error", '"tool" needs a name'),
         ({"messages": [user("[failure]")], "stream": False}, 500, "api_error", "engine failure"),
     ],
 )

@@ -88,12 +88,12 @@ class Block(Part):
         return {"role": "tool", "tool_call_id": self.tool_use_id, "content": text}
 
 
-class Turn(Fields):
+class AnthropicMessage(Fields):
     role: Literal["system", "user", "assistant"]
     content: str | Many[Block] = ""
 
     @model_validator(mode="after")
-    def _check_calls(self) -> "Turn":
+    def _check_calls(self) -> "AnthropicMessage":
         for block in self.content if isinstance(self.content, list) else []:
             if block.type == "tool_use" and not (block.name and self.role == "assistant"):
                 raise ValueError("a tool_use block needs a name, and the role assistant")

@@ -9,7 +9,7 @@ from thinksplit.errors import RequestError
 from thinksplit.frontend.apis.common import MAX_MESSAGES, ConversationRequest, OutputConfig
 from thinksplit.frontend.apis.fields import Fields, Json, Many, at_most, without_nulls
 from thinksplit.frontend.apis.guides import ResponseFormat
-from thinksplit.frontend.apis.messages.blocks import Part, Turn, system_text
+from thinksplit.frontend.apis.messages.blocks import AnthropicMessage, Part, system_text
 from thinksplit.frontend.apis.messages.writer import MessageWriter
 from thinksplit.frontend.job import Job, TokenWriter
 from thinksplit.frontend.settings import FrontendSettings
@@ -51,12 +51,21 @@ class AnthropicToolChoice(Fields):
     disable_parallel_tool_use: bool = False
 
     def among(self, tools: list[AnthropicTool]) -> str | Json:
+        if fault := self._fault(tools):
+            raise RequestError(f"tool_choice: {fault}", param="tool_choice")
         if self.type != "tool":
             return "required" if self.type == "any" else self.type
-        if hosted := [tool.type for tool in tools if tool.name == self.name and tool.is_hosted]:
-            message = f"tool_choice: the hosted tool {hosted[0]} is not supported"
-            raise RequestError(message, param="tool_choice")
         return {"type": "function", "function": {"name": self.name}}
+
+    def _fault(self, tools: list[AnthropicTool]) -> str:
+        """The splitter's own refusals would be in the words of OpenAI's API."""
+        if self.type == "any" and all(tool.is_hosted for tool in tools):
+            return 'the type "any" needs a tool that is not hosted'
+        if self.type != "tool":
+            return ""
+        if hosted := [tool.type for tool in tools if tool.name == self.name and tool.is_hosted]:
+            return f"the hosted tool {hosted[0]} is not supported"
+        return "" if self.name else 'the type "tool" needs a name'
 
 
 class FormattedOutputConfig(OutputConfig):
@@ -70,7 +79,9 @@ class MessagesPrompt(ConversationRequest):
     spellings: ClassVar[dict[str, str]] = {"guide": "output_config.format"}
     signs_thinking: ClassVar[bool] = True
 
-    messages: Annotated[Many[Turn], Field(min_length=1), at_most(MAX_MESSAGES, "messages")]
+    messages: Annotated[
+        Many[AnthropicMessage], Field(min_length=1), at_most(MAX_MESSAGES, "messages")
+    ]
     system: str | Many[Part] = ""
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     stop_sequences: Many[str] = []
