@@ -10,11 +10,11 @@ from thinksplit.call_grammar.arguments import BARE_KEY, ArgumentRules, is_words
 from thinksplit.call_grammar.lark import GAP, Rules, quoted
 from thinksplit.call_grammar.raw_values import RawValues
 from thinksplit.call_grammar.values import Array, Object, OtherKeys, Text, Value
+from thinksplit.split.calls.element_calls import GUESSED_TYPES
 from thinksplit.split.calls.schema import Shape
 from thinksplit.split.syntax import ElementSyntax
 
 _DEEPEST = 12
-_GUESSED_TYPES = ("null", "boolean", "number")
 
 
 class ElementRules(ArgumentRules):
@@ -68,7 +68,7 @@ class ElementRules(ArgumentRules):
         """With the start of its closing tag."""
         closer = f"{self._tag}/"
         starts = "" if self._has_prefix or shape.is_text else "<"
-        types = shape.types or _GUESSED_TYPES
+        types = shape.types or GUESSED_TYPES
         raw = RawValues(self._rules, self._unspelled, value.options, types, starts)
         choices = raw.strings(closer) + raw.other_scalars(closer)
         if depth < _DEEPEST and not shape.is_text:

@@ -13,6 +13,7 @@ from itertools import islice
 from llguidance import regex_to_lark
 
 from thinksplit.call_grammar.values import Number, Text
+from thinksplit.split.scanner import any_of
 
 EMPTY = '""'
 ANY_TEXT = "/(?s:.*)/"
@@ -34,22 +35,21 @@ class Markers:
     """Spells a family's markers, with the tokens in them by id."""
 
     def __init__(
-        self, control_ids: Mapping[str, int], special: Collection[str], texts: Iterable[str] = ()
+        self, control_ids: Mapping[str, int], special: Collection[str], texts: Iterable[str]
     ) -> None:
         """`special` are the tokens that no pattern ever matches, and `texts` all the markers."""
         # The splitter finds a marker only as it stands, with any line break inside it.
         self._unbroken = sorted((text for text in texts if "\n" in text), key=len, reverse=True)
         self._expressions = {text: tokens([id]) for text, id in control_ids.items()}
         self._special = special
-        longest_first = sorted(control_ids, key=len, reverse=True)
-        self.split = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})").split
+        self.split = re.compile(f"({any_of(control_ids)})").split
         """Ordinary text and control tokens in turns, with the text first and last."""
 
     def exactly(self, text: str) -> str:
         pieces = filter(None, self.split(text))
         return " ".join(self._expressions.get(piece) or quoted(piece) for piece in pieces)
 
-    def spaced(self, text: str, slots: Mapping[str, str] = {}) -> str:
+    def spaced(self, text: str, slots: Mapping[str, str]) -> str:
         """Outer whitespace and line breaks are up to the model. `slots` map letters to rules."""
         cuts = [*map(re.escape, self._unbroken), _FRAMING_SPACE, *slots]
         parts = re.split(f"({'|'.join(cuts)})", text)

@@ -34,7 +34,7 @@ class Budget:
     def __init__(self, steps: int) -> None:
         self.steps = steps
 
-    def spend(self, steps: int = 1) -> None:
+    def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
             raise TooComplex

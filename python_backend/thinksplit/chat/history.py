@@ -10,7 +10,7 @@ from thinksplit.chat.protection import Protection
 from thinksplit.chat.sandbox import Message, Verbatim
 from thinksplit.chat.tool_text import Call, plain_calls, plain_result
 from thinksplit.chat.traits import TemplateTraits
-from thinksplit.chat.turns import Turn, turns_of
+from thinksplit.chat.turns import HistoryTurn, turns_of
 from thinksplit.split import syntax
 
 
@@ -73,7 +73,7 @@ class History:
             return None
         return rest_of_block(content, own, is_prefill=is_prefill)
 
-    def _roles(self, turns: list[Turn]) -> Iterator[str]:
+    def _roles(self, turns: list[HistoryTurn]) -> Iterator[str]:
         """A message that the template cannot show in its place becomes the user's."""
         order, has_begun = self._order, False
         for turn in turns:
@@ -101,7 +101,9 @@ class History:
             plain["tool_call_id"] = self._call_id(call_id)
         return plain
 
-    def _assistant(self, turn: Turn, next_role: str | None, later_roles: set[str]) -> list[Message]:
+    def _assistant(
+        self, turn: HistoryTurn, next_role: str | None, later_roles: set[str]
+    ) -> list[Message]:
         shape = self._traits.calls
         # Reasoning that had to stand apart from its calls would be a turn with no answer.
         has_room = not turn.calls or not shape or shape.text_place == "beside"

@@ -10,7 +10,7 @@ from thinksplit.chat.tool_text import Call
 
 
 @dataclass
-class Turn:
+class HistoryTurn:
     message: Message
     results: list[Message] = field(default_factory=list)
     """Results are told apart by their order, so one that is missing before another is empty."""
@@ -24,25 +24,28 @@ class Turn:
         return self.message["role"] == "assistant" and not self.calls
 
 
-def turns_of(messages: Sequence[Message]) -> list[Turn]:
+def turns_of(messages: Sequence[Message]) -> list[HistoryTurn]:
     """A result that answers no open call is a turn of its own."""
     turns = []
     for turn in _with_results(messages):
         matched, strays = match_results(turn.calls, turn.results)
         while matched and matched[-1] is None:
             matched.pop()
-        turns += [Turn(turn.message, [result or {} for result in matched]), *map(Turn, strays)]
+        turns += [
+            HistoryTurn(turn.message, [result or {} for result in matched]),
+            *map(HistoryTurn, strays),
+        ]
     return turns
 
 
-def _with_results(messages: Sequence[Message]) -> list[Turn]:
-    turns: list[Turn] = []
-    callers: dict[str | None, list[Turn]] = {}
-    latest = Turn({})
+def _with_results(messages: Sequence[Message]) -> list[HistoryTurn]:
+    turns: list[HistoryTurn] = []
+    callers: dict[str | None, list[HistoryTurn]] = {}
+    latest = HistoryTurn({})
     last_spoken = max((n for n, m in enumerate(messages) if m["role"] != "tool"), default=-1)
     for position, message in enumerate(messages):
         if message["role"] != "tool":
-            turns.append(Turn(message))
+            turns.append(HistoryTurn(message))
             if message["role"] == "assistant":
                 latest = turns[-1]
                 # Some clients count ids from zero in each turn, so the newest call owns its id.
@@ -61,5 +64,5 @@ def _with_results(messages: Sequence[Message]) -> list[Turn]:
         if caller:
             caller.results.append(message)
         else:
-            turns.append(Turn(message))
+            turns.append(HistoryTurn(message))
     return turns

@@ -18,7 +18,7 @@ _NEVER = -100.0
 def call_ban(engine: Engine, family: Family, added_tokens: Mapping[str, int]) -> dict[int, float]:
     """A `logit_bias`. It is empty unless the engine applies it, and it stops every syntax."""
     ban = {}
-    openers = [syntax.open or syntax.call_open for syntax in family.calls]
+    openers = [syntax.opener for syntax in family.calls]
     for opener in map(str.strip, [family.messages.call] if family.messages else openers):
         # Ordinary tokens also spell other text, so only an added one can be banned.
         first = max(filter(opener.startswith, added_tokens), key=len, default=None)

@@ -21,7 +21,7 @@ class FramedCall:
         self, legs: Legs, transcript: Transcript, splitter: Splitter, options: SplitOptions
     ) -> None:
         frame = splitter.family.forcing.call
-        assert frame, "the planner refuses a family without calls"
+        assert frame, "`Enforcement` refuses a family without calls"
         self._frame = frame
         self._legs = legs
         self._transcript = transcript

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from thinksplit.protocol.sampling import Guide
 from thinksplit.split.family import Family
+from thinksplit.split.lexicon import can_be_marker
 from thinksplit.split.syntax import Call, JsonSyntax, PythonSyntax, Syntax
 
 _NAME = "name"
@@ -40,8 +41,7 @@ class Landmarks:
         own = (
             token
             for token in added_tokens
-            # Some vocabularies list whitespace, digits or single signs among their added tokens.
-            if token in head and len(token.strip()) > 2 and not any(token in it for it in others)
+            if token in head and can_be_marker(token) and not any(token in it for it in others)
         )
         return min(own, key=lambda token: (head.index(token), -len(token)), default=None)
 
@@ -93,7 +93,7 @@ def other_markers(family: Family) -> list[str]:
 
 
 def _opener(syntax: Syntax | None) -> str:
-    return (syntax.open or syntax.call_open).strip() if syntax else ""
+    return syntax.opener.strip() if syntax else ""
 
 
 def _starts(syntax: Syntax) -> Iterator[str]:

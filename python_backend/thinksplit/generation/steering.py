@@ -101,8 +101,7 @@ class SteeredTurn:
     def _write(self, state: _State) -> Writing:
         demands, legs, free = self._demands, self._legs, self._free
         if state is _State.FREE:
-            can_open_answer = self._forcing.before_answer and not self._is_answer_open()
-            return free.write(can_divert=bool(demands.diversion or can_open_answer))
+            return free.write(can_divert=bool(demands.diversion) or self._can_open_answer())
         kept = self._transcript.take_back(free.call_start)
         free.owes_answer |= self._transcript.is_reasoning
         match state:
@@ -111,8 +110,7 @@ class SteeredTurn:
             case _State.OPENING_ANSWER:
                 return self._after(kept, self._way_to_answer)
             case _State.DIVERTING:
-                is_opened_now = self._forcing.before_answer and not self._is_answer_open()
-                leg = None if is_opened_now else legs.write(demands.diversion, limit=1)
+                leg = None if self._can_open_answer() else legs.write(demands.diversion, limit=1)
                 return self._after(kept, self._way_to_answer, leg)
             case _State.GUIDED_ANSWER:
                 return self._after(kept, self._way_to_answer, legs.write(demands.guide))
@@ -197,6 +195,9 @@ class SteeredTurn:
 
         rest = call.removeprefix(self._transcript.overlap(call))
         return "\n" if not is_read(rest) and is_read(f"\n{call}") else ""
+
+    def _can_open_answer(self) -> bool:
+        return bool(self._forcing.before_answer) and not self._is_answer_open()
 
     def _is_answer_open(self) -> bool:
         transcript = self._transcript

@@ -71,7 +71,7 @@ class Transcript:
             left -= len(self._bytes(self._held[-count].token_ids))
         return count
 
-    def take_back(self, kept_length: int = 0) -> str:
+    def take_back(self, kept_length: int) -> str:
         """Drop the held tokens, but for those within the first characters of their text.
 
         Returns what is left of those characters, since a token may reach beyond them.

@@ -117,9 +117,10 @@ class _TemplateFitter:
 
     def _learn(self, cause: str) -> FamilyChoice | None:
         """None if the template shows nothing that could be split, or nothing was understood."""
+        end_tokens = self._round_trip.end_tokens
         try:
             family = self._learner.learn(self._mentions)
-            guesses = list(self._call_learner().guesses(family))
+            guesses = list(CallLearner(self._probes, self._markup, end_tokens).guesses(family))
         except ValueError:  # A marker that is needed came out empty, or in a shape that none has.
             return None
         first_failure = self._round_trip.first_failure
@@ -150,9 +151,6 @@ class _TemplateFitter:
         if any(turn.calls for turn in self._turns):
             return "no grammar fits their syntax"
         return "the template shows none" if self._probes.lists_tools or not family.reasons else ""
-
-    def _call_learner(self) -> CallLearner:
-        return CallLearner(self._probes, self._markup, self._round_trip.end_tokens)
 
     def _with_think_tokens(self, family: Family) -> Family:
         """A model may reason though its template never shows it, as Qwen3's vocabulary tells."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from itertools import accumulate, takewhile
 
 from thinksplit.encoding import any_of
+from thinksplit.split.lexicon import can_be_marker
 
 _BRACKETED = r"<[^<>\n]*>|\[/?[A-Z|][^\[\]\n]*\]|\[[a-z]+[0-9]+\]"
 _OPENING_WORDS = {"start", "begin", "open", "prefix"}
@@ -18,8 +19,7 @@ _CLOSING_WORDS = {"/", "end", "close", "suffix"}
 
 class Markup:
     def __init__(self, tokens: Iterable[str]) -> None:
-        # Some vocabularies list whitespace, digits or single signs among their added tokens.
-        known = any_of(token.strip() for token in tokens if len(token.strip()) > 2)
+        known = any_of(token.strip() for token in tokens if can_be_marker(token))
         tag = f"{known.pattern}|{_BRACKETED}"
         self._tag = re.compile(tag)
         # A tag that is still open, as in `<invoke name="`, may hold a space.

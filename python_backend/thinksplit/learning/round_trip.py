@@ -34,7 +34,7 @@ _PLAIN = FIRST._replace(arguments={"zakey": "Zavalue", "zbkey": "Zbvalue"})
 _OPTIONS = SplitOptions(tools=TOOLS)
 
 
-class Turn(NamedTuple):
+class SampleTurn(NamedTuple):
     """A message, and the text that stands for it."""
 
     what: str
@@ -56,14 +56,14 @@ class RoundTrip:
         self._encode = PromptEncoder(checkpoint).encode_piece
         self.end_tokens = [text for text, id in vocabulary.added.items() if id in self._eos_ids]
 
-    def first_failure(self, family: Family, turns: Iterable[Turn]) -> Turn | None:
+    def first_failure(self, family: Family, turns: Iterable[SampleTurn]) -> SampleTurn | None:
         return next(self.failures(family, turns), None)
 
-    def failures(self, family: Family, turns: Iterable[Turn]) -> Iterator[Turn]:
+    def failures(self, family: Family, turns: Iterable[SampleTurn]) -> Iterator[SampleTurn]:
         compiled = CompiledFamily(family, self._vocabulary, self._eos_ids)
         return (turn for turn in turns if not self._reads_back(compiled, turn))
 
-    def _reads_back(self, compiled: CompiledFamily, turn: Turn) -> bool:
+    def _reads_back(self, compiled: CompiledFamily, turn: SampleTurn) -> bool:
         family, output = compiled.family, _up_to(turn.output, self.end_tokens)
         # A model whose first call ends its turn never writes a second.
         written = [call for call in turn.calls if call.name in output] or turn.calls
@@ -88,13 +88,13 @@ def _up_to(output: str, ends: Iterable[str]) -> str:
     return output
 
 
-def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
+def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[SampleTurn]:
     """As much of the test as the template can write. `prompt` is the one for an answer."""
     # Nemotron Nano 2 takes a last answer for a prefill, so only an earlier one has the usual start.
     lead, has_answer, _ = probes.earlier_answer().partition(ANSWER)
     answer = lead + has_answer + probes.after_answer
 
-    def written(what: str, reasoning: str = "", content: str = "", *calls: Call) -> Turn | None:
+    def written(what: str, reasoning: str, content: str, *calls: Call) -> SampleTurn | None:
         text = probes.turn(reasoning, content, calls) if reasoning or calls else answer
         values = (str([*call.arguments.values(), call.name][0]) for call in calls)
         places = [text.find(word) for word in (reasoning, content, *values) if word]
@@ -105,7 +105,7 @@ def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
         output = after_start(text, start)
         is_opened = reasoning and output.lstrip().startswith(reasoning)
         before = prompt if is_opened else start
-        return Turn(what, before, output, reasoning, content, calls, runs_on=True)
+        return SampleTurn(what, before, output, reasoning, content, calls, runs_on=True)
 
     turns = [
         written("an answer", "", ANSWER),
@@ -124,18 +124,19 @@ def template_turns(probes: Probes, markup: Markup, prompt: str) -> list[Turn]:
     return list(filter(None, turns))
 
 
-def reasoning_turn(prompt: str, block: Block) -> Turn:
+def reasoning_turn(prompt: str, block: Block) -> SampleTurn:
     """What a model writes after a prompt that has opened its reasoning."""
-    return Turn("reasoning", prompt, THOUGHT + block.close + ANSWER, THOUGHT, ANSWER)
+    return SampleTurn("reasoning", prompt, THOUGHT + block.close + ANSWER, THOUGHT, ANSWER)
 
 
-def own_turns(family: Family, syntax: Syntax | None) -> list[Turn]:
+def own_turns(family: Family, syntax: Syntax | None) -> list[SampleTurn]:
     """Calls as the family itself writes them."""
     prompt = "".join(family.headers[:1])
     cases = [("a call", [_PLAIN]), ("parallel calls", [_PLAIN, SECOND])]
     cases += [(what, [call]) for what, call in _awkward_calls()]
     return [
-        Turn(what, prompt, family.write_calls(calls, syntax), calls=calls) for what, calls in cases
+        SampleTurn(what, prompt, family.write_calls(calls, syntax), calls=calls)
+        for what, calls in cases
     ]
 
 

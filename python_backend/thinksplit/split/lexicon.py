@@ -28,8 +28,7 @@ class Lexicon:
         control = {
             text: id
             for text, id in vocabulary.added.items()
-            # Some vocabularies list whitespace, digits or single signs among their added tokens.
-            if id in self.end_ids or (len(text.strip()) > 2 and text in marker_text)
+            if id in self.end_ids or (text in marker_text and can_be_marker(text))
         }
         self._code_of = {text: chr(0xD800 + index) for index, text in enumerate(control)}
         self._text_of = {code: text for text, code in self._code_of.items()}
@@ -77,6 +76,11 @@ class Lexicon:
                 data += self.pieces.get(id, b"")
         text, unfinished = decode_start(bytes(data))
         return "".join(parts) + text, unfinished
+
+
+def can_be_marker(added_token: str) -> bool:
+    """Some vocabularies list whitespace, digits or single signs among their added tokens."""
+    return len(added_token.strip()) > 2
 
 
 def decode_start(data: bytes) -> tuple[str, bytes]:

@@ -88,6 +88,11 @@ class Syntax(Data, frozen=True, kw_only=True, tag_field="grammar"):
         }
 
     @property
+    def opener(self) -> str:
+        """The marker with which a block begins."""
+        return self.open or self.call_open
+
+    @property
     def frame(self) -> CallFrame:
         return self.frame_with(CallLabel())
 

@@ -17,7 +17,8 @@ from thinksplit.split.syntax import ElementSyntax
 
 _KEY = lookahead(rf"(?:[^<>/\n{CODES}][^<>\n{CODES}]*)?")
 _ANY_KEY = lookahead(r"/?[\w.-]*")
-_SCALARS = ("null", "boolean", "number")
+GUESSED_TYPES = ("null", "boolean", "number")
+"""Those that a value may have instead of string, where its schema names none."""
 _DEEPEST = 32
 
 
@@ -108,7 +109,7 @@ class ElementGrammar(Grammar):
         self, scanner: Scanner, calls: CallSink, shape: Shape, closer: str
     ) -> Reading[bool]:
         """Text is not escaped, so the closer counts only before another tag or the end."""
-        types = tuple(shape.types - {"string"}) if shape.types else _SCALARS
+        types = tuple(shape.types - {"string"}) if shape.types else GUESSED_TYPES
         value, is_closed = Value(calls, self._framing, types), False
         ends = terminals(closer, self._tag) if self._has_prefix else terminals(closer)
         while not is_closed and (found := (yield from scanner.until(ends, value))):

@@ -49,9 +49,7 @@ class LiteralReader:
         self._bounds = Bounds(scanner, framing, is_json, offers)
         self._brackets = Brackets(scanner, out, note, framing, self._bounds, is_json)
 
-    def read_arguments(
-        self, opener: str, shape: Shape, is_enveloped: bool = False
-    ) -> Reading[bool]:
+    def read_arguments(self, opener: str, shape: Shape, is_enveloped: bool) -> Reading[bool]:
         """Read from after the opener, and return whether they were whole.
 
         `is_enveloped` says that they are a member of a JSON call, whose own brace should follow.

@@ -12,7 +12,7 @@ _SHORTEST_GLUED_WORD = 3
 
 
 class Names:
-    def __init__(self, framing: Framing, id_prefix: str = "") -> None:
+    def __init__(self, framing: Framing, id_prefix: str) -> None:
         """With an `id_prefix` the model writes ids: that prefix, the name and a number."""
         self._framing = framing
         self._id_starts = [id_prefix[:end] for end in range(_SHORTEST_GLUED_WORD, len(id_prefix))]

@@ -38,8 +38,7 @@ class CallReader:
             for start in () if grammar.openers else grammar.bare_starts:
                 self._by_bare_start.setdefault(start, []).append(grammar)
             if grammar.openers and not isinstance(syntax, JsonSyntax):
-                outer = syntax.open or syntax.call_open, syntax.close or syntax.call_close
-                json = JsonSyntax(open=outer[0], close=outer[1])
+                json = JsonSyntax(open=syntax.opener, close=syntax.close or syntax.call_close)
                 self._json_for[grammar] = JsonGrammar(json, lexicon, outer_closers)
         self.openers = tuple(self._by_opener)
         self.token_openers = tuple(filter(has_code, self.openers))

@@ -96,8 +96,10 @@ class Value(Sink):
             return text if is_integer or "number" in self._types else None
         if _CONTAINER_TYPES.get(text[:1]) not in self._types:
             return None
-        if is_json(text) or text[0] == '"':
-            return text if is_json(text) else None
+        if is_json(text):
+            return text
+        if text[0] == '"':
+            return None
         # It may be a container as Python prints it. A damaged one is as good a string as any.
         json, repairs = translate_literal(text, self._framing, Shape.of({}), is_json=False)
         return None if repairs else json
