@@ -3,7 +3,6 @@
 import argparse
 import io
 import math
-import resource
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from scripts.benchmark_server.peers import PEERS, install_peer, start_peer
 from scripts.benchmark_server.race import Race
 from scripts.benchmark_server.rig import Rig, start_rig
 from scripts.benchmark_server.server import OURS, Server, describe_ours
+from scripts.benchmark_server.wire import raise_open_files_limit
 from scripts.benchmark_server.workload import RATE, SHORT_TOKENS, Workload, write_workload
 
 _BESIDE_PEERS = ("capacity", "streams", "requests")
@@ -33,7 +33,7 @@ def main() -> None:
     args = _parse_arguments()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    _raise_open_files_limit()
+    raise_open_files_limit(_MOST_OPEN_FILES)
     failures = []
     with TemporaryDirectory(prefix="thinksplit-benchmark-") as scratch:
         workload = write_workload(Path(scratch))
@@ -87,12 +87,6 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
-
-
-def _raise_open_files_limit() -> None:
-    """Each stream holds a socket here and one in its server, which inherits this limit."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
 
 
 def _model_flags(args: argparse.Namespace) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from scripts.benchmark_server.replies import WrongReply, check_reply
 from scripts.benchmark_server.server import Server
 from scripts.benchmark_server.wire import Connection, Trace, chat_request, send_alone
-from scripts.benchmark_server.workload import RATE, SHORT_TOKENS, STREAM_TOKENS, Workload
+from scripts.benchmark_server.workload import RATE, SHORT, SHORT_TOKENS, STREAM_TOKENS, Workload
 
 LEAST_RATE = 0.9 * RATE
 LONGEST_GAP = 0.3
@@ -55,7 +55,7 @@ async def run_streams(server: Server, workload: Workload, streams: int) -> Load:
     return Load(streams, min(rates), median_gap, p95_gap, _each(cpu, streams * STREAM_TOKENS))
 
 
-async def run_short_requests(server: Server, workload: Workload, count: int) -> dict[str, float]:
+async def run_short_requests(server: Server, count: int) -> dict[str, float]:
     """CPU seconds a request by role, at `REQUEST_RATE` on connections that are kept alive."""
     request = chat_request(model=server.model_name, max_tokens=SHORT_TOKENS)
     loop = asyncio.get_running_loop()
@@ -74,7 +74,7 @@ async def run_short_requests(server: Server, workload: Workload, count: int) -> 
     groups, cpu = await _run_clients(server, map(one_connection, range(_CONNECTIONS)))
     for traces in groups:
         for trace in traces:
-            check_reply(trace, workload.short)
+            check_reply(trace, SHORT)
     return _each(cpu, count)
 
 

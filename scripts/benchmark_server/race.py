@@ -27,7 +27,7 @@ class Race:
     async def warm_up(self) -> None:
         """Keeps what a server does only for its first requests out of the figures."""
         await self._take_turns(
-            lambda server: run_short_requests(server, self.workload, _WARM_UP_REQUESTS), rounds=1
+            lambda server: run_short_requests(server, _WARM_UP_REQUESTS), rounds=1
         )
 
     async def climb(self, ladder: Sequence[int], drop_out: bool) -> dict[str, list[Load]]:
@@ -58,7 +58,7 @@ class Race:
 
     async def request_costs(self) -> dict[str, dict[str, float]]:
         runs = await self._take_turns(
-            lambda server: run_short_requests(server, self.workload, _SHORT_REQUESTS), self.rounds
+            lambda server: run_short_requests(server, _SHORT_REQUESTS), self.rounds
         )
         return {name: _median_run(each) for name, each in runs.items()}
 

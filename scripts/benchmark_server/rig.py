@@ -1,21 +1,19 @@
 """One Triton on loopback that holds both ensembles, with the frontend before ours."""
 
-import json
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from load_tests.replay_server import fetch, free_ports, running, wait_until_ready
+from load_tests.replay_server import ReplayServer
 from load_tests.script import MODEL
-from scripts.benchmark_server.workload import RATE
+from scripts.benchmark_server.workload import RATE, words
 from thinksplit.checkpoint import Checkpoint
 
 # Each is one token, so that a chunk's text tells how many tokens it holds.
-WORDS = [f" {word}" for word in ("the tide turns twice a day at this old port " * 60).split()]
+WORDS = [f" {word}" for word in words(600).split()]
 ROOT = Path(__file__).parents[2]
 
 _TENSORS = {
@@ -50,36 +48,40 @@ class Rig:
 
 @contextmanager
 def start_rig(model_flags: list[str], workers: int) -> Iterator[Rig]:
-    command = [sys.executable, "-m", "thinksplit"]
-    with TemporaryDirectory(prefix="thinksplit-benchmark-") as scratch:
-        folder = Path(scratch)
-        models, replay, stamps = folder / "models", folder / "replay.jsonl", folder / "stamps.json"
+    with _RigServer(model_flags, workers) as server:
+        yield Rig(server.port, server.grpc_url, server.stamps)
+
+
+class _RigServer(ReplayServer):
+    stamps: Path
+
+    def __init__(self, model_flags: list[str], workers: int) -> None:
         checkpoint = Checkpoint.open(MODEL)
         token_ids = checkpoint.tokenizer.encode("".join(WORDS), add_special_tokens=False).ids
         assert len(token_ids) == len(WORDS)
-        replay.write_text(json.dumps({"token_ids": token_ids}))
-        (folder / "engine.yaml").write_text("context_length: 131072")
-        flags = [f"--replay={replay}", f"--replay-rate={RATE}", "--start-state=content"]
-        flags += [f"--engine-options={folder / 'engine.yaml'}", *model_flags]
-        subprocess.run([*command, "init", checkpoint.folder, models, *flags], check=True)
+        flags = [f"--workers={workers}", "--tritonserver-log-verbose-level=0"]
+        super().__init__(checkpoint.folder, [{"token_ids": token_ids}], RATE, flags)
+        self._model_folder = checkpoint.folder
+        self._model_flags = model_flags
 
+    def _command(self, folder: Path, model: list[str]) -> list[str]:
+        command = [sys.executable, "-m", "thinksplit"]
+        models, options = folder / "models", folder / "engine.yaml"
+        options.write_text("context_length: 131072")
+        flags = ["--start-state=content", f"--engine-options={options}", *self._model_flags]
+        subprocess.run([*command, "init", *model, models, *flags], check=True)
+
+        self.stamps = stamps = folder / "stamps.json"
         stamping = (
             f"import sys; from pathlib import Path; sys.path.append({str(ROOT)!r})\n"
             f"from {__package__}.stamps import stamp_into; stamp_into(Path({str(stamps)!r}))\n"
         )
         with (models / "tensorrt_llm" / "1" / "model.py").open("a") as file:
             file.write(stamping)
-        settings = f"model, replay, rate = {str(checkpoint.folder)!r}, {str(replay)!r}, {RATE}"
+        replay = str(folder / "replay.jsonl")
+        settings = f"model, replay, rate = {str(self._model_folder)!r}, {replay!r}, {RATE}"
         _write_baseline(models, stamping, settings)
-
-        port, http_port, grpc_port, metrics_port = free_ports(4)
-        flags = [f"--model-repository={models}", f"--workers={workers}", f"--openai-port={port}"]
-        flags += [f"--kserve-http-port={http_port}", f"--kserve-grpc-port={grpc_port}"]
-        flags += [f"--metrics-port={metrics_port}"]
-        log = folder / "log"
-        with running([*command, "serve", *flags], log) as server:
-            wait_until_ready(lambda: fetch(f"http://127.0.0.1:{port}/health/ready"), [server], log)
-            yield Rig(port, f"127.0.0.1:{grpc_port}", stamps)
+        return [*command, "serve", f"--model-repository={models}"]
 
 
 def _write_baseline(models: Path, preamble: str, settings: str) -> None:

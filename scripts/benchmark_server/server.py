@@ -23,8 +23,7 @@ class Server:
         """User and system time so far, by role."""
         seconds: dict[str, float] = defaultdict(float)
         for process, role in self.roles.items():
-            times = process.cpu_times()
-            seconds[role] += times.user + times.system
+            seconds[role] += cpu_seconds_of(process)
         return seconds
 
     def cpu_seconds_since(self, before: dict[str, float]) -> dict[str, float]:
@@ -42,7 +41,12 @@ class Server:
 def describe_ours(replay: ReplayServer) -> Server:
     processes = process_tree(replay.process.pid)
     roles = {process: process_role(process.cmdline()) for process in processes}
-    return Server(OURS, int(replay.address.rpartition(":")[2]), SERVED_NAME, roles)
+    return Server(OURS, replay.port, SERVED_NAME, roles)
+
+
+def cpu_seconds_of(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
 
 
 def process_tree(pid: int) -> list[psutil.Process]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import resource
 import time
 from dataclasses import dataclass, field
 from functools import cache
 from typing import cast
 
-_LAST_CHUNK = b"\r\n0\r\n\r\n"
+LAST_CHUNK = b"\r\n0\r\n\r\n"
 
 
 @dataclass
@@ -52,9 +53,9 @@ class Connection(asyncio.Protocol):
         # A refusal has no last chunk to wait for.
         is_refused = not trace.reads and not data.startswith(b"HTTP/1.1 200")
         trace.reads.append(data)
-        if len(data) < len(_LAST_CHUNK):
-            data = b"".join(trace.reads[-len(_LAST_CHUNK) :])
-        if is_refused or data.endswith(_LAST_CHUNK):
+        if len(data) < len(LAST_CHUNK):
+            data = b"".join(trace.reads[-len(LAST_CHUNK) :])
+        if is_refused or data.endswith(LAST_CHUNK):
             self._ended.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -73,6 +74,14 @@ async def send_alone(port: int, request: bytes) -> Trace:
     return trace
 
 
+def raise_open_files_limit(wanted: int) -> int:
+    """Returns the new limit, which a server inherits. Each stream holds a socket on both sides."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(wanted, hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return soft
+
+
 def chat_body(question: str = "Hello", **fields: object) -> bytes:
     return json.dumps({"messages": [{"role": "user", "content": question}], **fields}).encode()
 
@@ -80,7 +89,10 @@ def chat_body(question: str = "Hello", **fields: object) -> bytes:
 @cache
 def chat_request(question: str = "Hello", **fields: object) -> bytes:
     """Cached, since encoding a long prompt would delay the other clients' reads."""
-    body = chat_body(question, stream=True, **fields)
+    return post_chat(chat_body(question, stream=True, **fields))
+
+
+def post_chat(body: bytes) -> bytes:
     head = (
         "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"

@@ -21,6 +21,15 @@ _MARKER_TOKENS = 6
 _ANSWER_WORDS = 100
 
 
+def words(count: int) -> str:
+    return " ".join(islice(cycle(_SENTENCE.split()), count))
+
+
+# The opening marker and its newline are two of the tokens.
+SHORT = Answer(words(SHORT_TOKENS - 2), "", "length")
+"""What is left of a reply with `SHORT_TOKENS` as `max_tokens`."""
+
+
 @dataclass(frozen=True)
 class Workload:
     model: Path
@@ -29,14 +38,12 @@ class Workload:
     recording: Path
     """The tokens, the rate and the context's length as JSON, for the peers' engines."""
     whole: Answer
-    short: Answer
-    """What is left of it with `SHORT_TOKENS` as `max_tokens`."""
 
 
 def write_workload(folder: Path) -> Workload:
     model = _write_model(folder / "model")
-    reasoning = _words(STREAM_TOKENS - _MARKER_TOKENS - _ANSWER_WORDS)
-    content = _words(_ANSWER_WORDS)
+    reasoning = words(STREAM_TOKENS - _MARKER_TOKENS - _ANSWER_WORDS)
+    content = words(_ANSWER_WORDS)
     text = f"<think>\n{reasoning}\n</think>\n\n{content}<|im_end|>"
     token_ids = Checkpoint.open(model).tokenizer.encode(text, add_special_tokens=False).ids
     assert len(token_ids) == STREAM_TOKENS
@@ -44,13 +51,7 @@ def write_workload(folder: Path) -> Workload:
     recording.write_text(
         json.dumps({"token_ids": token_ids, "rate": RATE, "context_length": CONTEXT_LENGTH})
     )
-    # The opening marker and its newline are two of the short reply's tokens.
-    short = Answer(_words(SHORT_TOKENS - 2), "", "length")
-    return Workload(model, token_ids, recording, Answer(reasoning, content, "stop"), short)
-
-
-def _words(count: int) -> str:
-    return " ".join(islice(cycle(_SENTENCE.split()), count))
+    return Workload(model, token_ids, recording, Answer(reasoning, content, "stop"))
 
 
 def _write_model(folder: Path) -> Path:

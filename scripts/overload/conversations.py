@@ -7,6 +7,7 @@ from itertools import count
 from tokenizers import Tokenizer
 
 from load_tests.traffic import Json
+from scripts.benchmark_server.wire import post_chat
 from scripts.benchmark_server.workload import SHORT_TOKENS
 
 _FRAME_TOKENS = 36
@@ -53,12 +54,7 @@ def _request(seed: int, rounds: int) -> bytes:
     for index in range(rounds):
         messages += _round(rng, index)
     fields = {"max_tokens": SHORT_TOKENS, "stream": True, "stream_options": {"include_usage": True}}
-    body = json.dumps({"messages": messages, "tools": _tools(), **fields}).encode()
-    head = (
-        "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
-    )
-    return head.encode() + body
+    return post_chat(json.dumps({"messages": messages, "tools": _tools(), **fields}).encode())
 
 
 def _round(rng: random.Random, index: int) -> list[Json]:

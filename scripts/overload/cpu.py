@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from scripts.benchmark_server.server import process_tree
+from scripts.benchmark_server.server import cpu_seconds_of, process_tree
 
 
 class CpuShares(NamedTuple):
@@ -25,7 +25,7 @@ class CpuMeter:
     def __init__(self, server_pid: int) -> None:
         self._server: dict[psutil.Process, float] = {}
         with suppress(psutil.NoSuchProcess):
-            self._server = {each: _seconds(each) for each in process_tree(server_pid)}
+            self._server = {each: cpu_seconds_of(each) for each in process_tree(server_pid)}
         self._own = time.process_time()
         self._started_at = time.monotonic()
 
@@ -33,10 +33,5 @@ class CpuMeter:
         elapsed, server = time.monotonic() - self._started_at, 0.0
         for process, before in self._server.items():
             with suppress(psutil.NoSuchProcess):
-                server += _seconds(process) - before
+                server += cpu_seconds_of(process) - before
         return CpuShares((time.process_time() - self._own) / elapsed, server / elapsed)
-
-
-def _seconds(process: psutil.Process) -> float:
-    times = process.cpu_times()
-    return times.user + times.system

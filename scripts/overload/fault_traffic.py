@@ -11,8 +11,7 @@ import msgspec
 
 from scripts.benchmark_server.replies import Answer, WrongReply, read_reply
 from scripts.benchmark_server.wire import Connection, chat_body, chat_request, send_alone
-from scripts.benchmark_server.workload import SHORT_TOKENS
-from scripts.overload.recording import SHORT
+from scripts.benchmark_server.workload import SHORT, SHORT_TOKENS
 from scripts.overload.short_replies import whole_body
 from thinksplit.errors import GenerationError, RequestError, UnavailableError
 from thinksplit.frontend.triton_client import Inference, InputValue, TritonClient

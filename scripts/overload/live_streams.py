@@ -8,14 +8,14 @@ from typing import NamedTuple
 import httptools
 
 from scripts.benchmark_server.replies import Answer, WrongReply, read_reply
-from scripts.benchmark_server.wire import Connection, Trace, chat_request
+from scripts.benchmark_server.wire import LAST_CHUNK, Connection, Trace, chat_request
 
 STREAMS = 64
 LEAD_SECONDS = 2
 """The time that the streams get to start."""
 
 _REQUEST = chat_request(max_tokens=100_000)
-_END = b"data: [DONE]\n\n\r\n0\r\n\r\n"
+_END = b"data: [DONE]\n\n" + LAST_CHUNK
 
 
 class Stream(NamedTuple):

@@ -9,12 +9,11 @@ import time
 from collections import deque
 from typing import cast
 
-from scripts.benchmark_server.wire import chat_request
+from scripts.benchmark_server.wire import LAST_CHUNK, chat_request
 from scripts.benchmark_server.workload import SHORT_TOKENS
 from scripts.overload.short_replies import QuickCheck
 from scripts.overload.tally import Tally
 
-_LAST_CHUNK = b"\r\n0\r\n\r\n"
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
 _RETRY_AFTER = re.compile(rb"\r\nretry-after: *\d")
 _MOST_OPENING = 256
@@ -152,7 +151,7 @@ class _Connection(asyncio.Protocol):
             length = _LENGTH.search(self._head)
             self._size = end + 4 + int(length[1]) if length else None
         if self._size is None:
-            return self._response.endswith(_LAST_CHUNK)
+            return self._response.endswith(LAST_CHUNK)
         return len(self._response) >= self._size
 
     def _end_response(self) -> None:

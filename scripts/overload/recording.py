@@ -1,23 +1,11 @@
 """The one recording that the server plays for every prompt, and the replies that it makes."""
 
-from itertools import cycle, islice
 from pathlib import Path
 
 from scripts.benchmark_server.replies import Answer
-from scripts.benchmark_server.workload import RATE, SHORT_TOKENS
+from scripts.benchmark_server.workload import RATE, words
 from tests import assets
 from thinksplit.checkpoint import Checkpoint
-
-# Each word is one token.
-_SENTENCE = "the tide turns twice a day at this old port"
-
-
-def _words(count: int) -> str:
-    return " ".join(islice(cycle(_SENTENCE.split()), count))
-
-
-SHORT = Answer(_words(SHORT_TOKENS - 2), "", "length")
-"""The opening marker and its newline are two of a short reply's tokens."""
 
 
 def model_folder() -> Path:
@@ -26,7 +14,7 @@ def model_folder() -> Path:
 
 def record(seconds: float, rate: float = RATE) -> tuple[list[int], Answer]:
     """Tokens that take at least this long to play, half of them reasoning, and their reply."""
-    half = _words(int(seconds * rate / 2) + 1)
+    half = words(int(seconds * rate / 2) + 1)
     text = f"<think>\n{half}\n</think>\n\n{half}<|im_end|>"
     tokenizer = Checkpoint.open(model_folder()).tokenizer
     return tokenizer.encode(text, add_special_tokens=False).ids, Answer(half, half, "stop")

@@ -8,7 +8,7 @@ from typing import Any
 import httptools
 
 from scripts.benchmark_server.replies import Answer, WrongReply
-from scripts.overload.recording import SHORT
+from scripts.benchmark_server.workload import SHORT
 
 _REASONING = re.compile(rb'"reasoning(?:_content)?":"([^"]*)"')
 _FINISH = b'"finish_reason":"length"'
