@@ -19,21 +19,20 @@ from scripts.benchmark_server.peers import PEERS, install_peer, start_peer
 from scripts.benchmark_server.race import Race
 from scripts.benchmark_server.rig import Rig, start_rig
 from scripts.benchmark_server.server import OURS, Server, describe_ours
-from scripts.benchmark_server.wire import raise_open_files_limit
 from scripts.benchmark_server.workload import RATE, SHORT_TOKENS, Workload, write_workload
+from thinksplit.system import raise_open_files_limit
 
 _BESIDE_PEERS = ("capacity", "streams", "requests")
 _ON_THE_RIG = ("delay", "first-token")
 _LADDER = (256, 512, 1024, 1536, 2048)
 _COMPARED_STREAMS = 1024
-_MOST_OPEN_FILES = 65_536
 
 
 def main() -> None:
     args = _parse_arguments()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    raise_open_files_limit(_MOST_OPEN_FILES)
+    raise_open_files_limit()
     failures = []
     with TemporaryDirectory(prefix="thinksplit-benchmark-") as scratch:
         workload = write_workload(Path(scratch))

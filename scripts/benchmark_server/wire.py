@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import resource
 import time
 from dataclasses import dataclass, field
 from functools import cache
@@ -72,14 +71,6 @@ async def send_alone(port: int, request: bytes) -> Trace:
         connection.close()
     trace.started_at = started_at
     return trace
-
-
-def raise_open_files_limit(wanted: int) -> int:
-    """Returns the new limit, which a server inherits. Each stream holds a socket on both sides."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = max(soft, min(wanted, hard))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return soft
 
 
 def chat_body(question: str = "Hello", **fields: object) -> bytes:

@@ -1,11 +1,11 @@
 """python -m scripts.overload: prints a table of measures and targets, and fails on any miss."""
 
 import argparse
+import resource
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from scripts.benchmark_server.wire import raise_open_files_limit
 from scripts.overload.arrival import arrival
 from scripts.overload.checks import Check, table
 from scripts.overload.faults import faults
@@ -59,11 +59,19 @@ def _parse_arguments() -> tuple[list[str], Options]:
     args, serve_flags = parser.parse_known_args()
     if not 1 <= args.seconds <= _LONGEST_SECONDS:
         parser.error(f"--seconds must be from 1 to {_LONGEST_SECONDS}")
-    most = raise_open_files_limit(max(args.connections, 2048) + _SPARE_FILES) - _SPARE_FILES
+    most = _raise_open_files_limit(max(args.connections, 2048) + _SPARE_FILES) - _SPARE_FILES
     if not 1 <= args.connections <= most:
         parser.error(f"--connections must be from 1 to {most}, by the limit of open files")
     names = list(dict.fromkeys(args.only or CASES))
     return names, Options(args.seconds, args.connections, serve_flags, args.site)
+
+
+def _raise_open_files_limit(wanted: int) -> int:
+    """Returns the new limit, which the server inherits."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(wanted, hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return soft
 
 
 if __name__ == "__main__":
