@@ -1,8 +1,20 @@
 import logging
+import os
+import shutil
 
 import pytest
 
 pytest.register_assert_rewrite("tests.servers", "tests.server.chatting")
+
+
+@pytest.fixture(scope="session")
+def find_program():
+    def find(*names):
+        if not (path := next(filter(None, map(shutil.which, names)), None)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH")
+        return path
+
+    return find
 
 
 @pytest.fixture

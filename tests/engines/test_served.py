@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import openai
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.engines import test_attach
 from tests.engines.inflight import journal, write_backend_model
 from tests.engines.rigs import reasoning_model, write_stand_in_ensemble
+from tests.monitoring import QUERIES
 from tests.server.recordings import TOOLS
 from tests.servers import Server, wait_until
 from thinksplit.frontend.run_response import IGNORED_FIELDS_HEADER, UNENFORCED_HEADER
@@ -251,3 +253,31 @@ def test_anthropics_usage_counts_cached_tokens_apart(server):
     first, second = (server.http.post("/v1/messages", json=asked).json()["usage"] for _ in "12")
     assert first["cache_read_input_tokens"] == 0 < second["cache_read_input_tokens"]
     assert first["input_tokens"] == second["input_tokens"] + second["cache_read_input_tokens"]
+
+
+def test_every_metric_label_and_value_that_alerts_and_the_dashboard_name_exists(server):
+    wait_until(lambda: server.metric("thinksplit_kv_cache_use_ratio", served_name="llm_api") == 0)
+    published = server.http.get("/metrics").text
+    for query in QUERIES:
+        for name in re.findall(r"thinksplit_\w+", query):
+            series = "\n".join(re.findall(rf"^{name}{{.*", published, re.MULTILINE))
+            assert series, name
+            grouped = ", ".join(re.findall(r"by \((.*?)\)", query)).split(", ")
+            for label in set(grouped) - {"", "job", "instance"}:  # Prometheus adds those two.
+                assert f'{label}="' in series, (name, label)
+            for selector in re.findall(rf"{name}{{(.*?)}}", query):
+                for label, values in re.findall(r'(\w+)[=!~]+"([^$]*?)"', selector):
+                    for value in values.split("|"):
+                        assert re.search(f'{label}="{value}"', series), (name, label, value)
+
+
+def test_the_use_of_the_kv_cache_follows_the_live_requests(server):
+    def use():
+        return server.metric("thinksplit_kv_cache_use_ratio", model="llm_api_ensemble")
+
+    asked = request("llm_api", "Cold?", stream=True, max_tokens=20_000, ignore_eos=True)
+    with server.http.stream("POST", "/v1/chat/completions", json=asked):
+        assert wait_until(use) < 1
+        assert server.metric("thinksplit_running_streams", served_name="llm_api") == 1
+    wait_until(lambda: use() == 0)
+    assert server.http.get("/metrics").text.count("\nthinksplit_kv_cache_use_ratio{") == 1

@@ -1,8 +1,11 @@
 """Postprocessing's end of the channels."""
 
+from types import SimpleNamespace
+
 from tests.serving.rig import WORD, encode, model
 from thinksplit.protocol.messages import Chunk, End, Report, SplitContext, Start
 from thinksplit.split.events import Content, Finish
+from thinksplit.steps import stream_state
 from thinksplit.steps.channel_state import ChannelStates
 
 
@@ -41,6 +44,25 @@ def test_a_silent_channel_is_dropped_only_once_the_engine_step_has_closed_it():
     assert states.live_streams == 1
     states.reap(["c"], 505)
     assert states.live_streams == 0 and [each.ending for each in records] == ["aborted"]
+
+
+def test_a_stream_waits_until_its_first_token():
+    states = ChannelStates(model()[1], [].append)
+    take(states, chunk(0, tokens={}))
+    assert (states.live_streams, states.waiting_streams) == (1, 1)
+    take(states, chunk(1))
+    assert (states.live_streams, states.waiting_streams) == (1, 0)
+
+
+def test_the_time_between_tokens_leaves_out_the_wait_for_the_first(monkeypatch):
+    records = []
+    states = ChannelStates(model()[1], records.append)
+    five = {0: encode(WORD) * 5}
+    arrivals = {30: chunk(0, tokens=five), 32: chunk(1, tokens=five, ends={0: End("stop")})}
+    for now, each in arrivals.items():
+        monkeypatch.setattr(stream_state, "time", SimpleNamespace(monotonic=lambda now=now: now))
+        take(states, each)
+    assert (records[0].first_token_seconds, records[0].seconds_between_tokens) == (30, 0.4)
 
 
 def test_lag_is_reported_until_it_is_over():

@@ -186,6 +186,18 @@ async def test_an_early_refusal_keeps_the_connection_and_the_order_of_responses(
     assert client.received.count(b"\r\nretry-after: 1\r\n") == 4 and not client.is_closed
 
 
+@on_virtual_clock
+async def test_a_refusal_that_the_application_never_sees_has_the_callers_id_and_no_more():
+    connections = Connections()
+    client = Client(connections, objection=lambda _: "it is full")
+    await client.send(post(b"a", b"/v1/messages", b"x-Request-ID:  one\rSet-Cookie: a \r\n"))
+    await client.send(post(b"a", b"/v1/messages"))
+    await client.send(post(b"ab", headers=b"X-Request-Id: two\r\n")[:-1], pause=REQUEST_SECONDS + 2)
+    assert [status for status, _ in client.responses] == [503, 503, 408]
+    assert re.findall(rb"\nx-request-id: (.*)\r", client.received) == [b"oneSet-Cookie: a", b"two"]
+    assert b'{route="/v1/messages",status="503"} 2\n' in connections.counts.as_metric()
+
+
 @pytest.mark.parametrize(
     ("reads", "bodies"),
     [

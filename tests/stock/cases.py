@@ -88,7 +88,16 @@ class Answers:
         response = server.http.post("/v1/chat/completions", json=body(max_tokens=1), headers=origin)
         assert response.headers["access-control-allow-origin"] == "http://localhost"
         exposed = response.headers["access-control-expose-headers"]
-        assert exposed == "x-thinksplit-ignored-fields, x-thinksplit-unenforced"
+        assert exposed == "x-request-id, x-thinksplit-ignored-fields, x-thinksplit-unenforced"
+
+    def test_both_kinds_of_model_keep_a_callers_id_and_are_counted(self, server):
+        before = server.metric("thinksplit_http_responses_total", status="200")
+        for model in ("hybrid", "ensemble"):
+            asked = {"json": body(model=model, max_tokens=1), "headers": {"X-Request-Id": model}}
+            assert (
+                server.http.post("/v1/chat/completions", **asked).headers["x-request-id"] == model
+            )
+        assert server.metric("thinksplit_http_responses_total", status="200") == before + 2
 
     def test_a_disconnect_stops_the_engine(self, server):
         with open_stream(server, "[counting]") as response:

@@ -208,6 +208,7 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="encode role and turn tokens in users' text as such, not as text",
     )
+    add("--no-page", action="store_true", help="do not serve the page for trying a model at /")
     add("--api-key", action="append", metavar="KEY", help="repeatable; or THINKSPLIT_API_KEY")
     add("--triton-key", metavar="KEY", help="for Triton's own ports; or THINKSPLIT_TRITON_KEY")
     add(
@@ -327,6 +328,7 @@ def frontend_settings(args: argparse.Namespace) -> FrontendSettings:
         lora_separator=args.lora_separator or "",
         thinking=Thinking(args.thinking == "on") if is_switch else Thinking(None, args.thinking),
         template_kwargs=args.default_chat_template_kwargs,
+        serves_page=not args.no_page,
         protect_text=not args.allow_control_tokens,
     )
     if getattr(args, "model", None):  # The defaults go into the repository that is written.

@@ -30,6 +30,7 @@ from thinksplit.frontend.errors import HttpError, Overloaded
 from thinksplit.frontend.job import Job, TokenWriter, Writer
 from thinksplit.frontend.models import Models, ServedModel
 from thinksplit.frontend.openapi import openapi_document
+from thinksplit.frontend.page import page_routes
 from thinksplit.frontend.rendering import Rendered, Renderers, is_slow_to_render, render
 from thinksplit.frontend.request_id import REQUEST_ID_HEADER, request_id_text
 from thinksplit.frontend.run import Run, submissions_of
@@ -95,6 +96,7 @@ class Frontend:
             route("GET", "/health/live", "health", self._live),
             route("GET", "/metrics", "metrics", self._metrics),
             route("GET", "/openapi.json", "health", self._openapi),
+            *(page_routes() if self._settings.serves_page else ()),
         ]
         kinds = (HTTPException, HttpError, RequestError, UnavailableError, GenerationError)
         handlers: dict[Any, Any] = dict.fromkeys((*kinds, 500), refuse)

@@ -56,6 +56,7 @@ class ServedModel:
 
     def card(self, name: str) -> dict[str, Any]:
         length = self.description.context_length
+        note = {"plays_recordings": True} if self.description.plays_recordings else {}
         return {
             "id": name,
             "object": "model",
@@ -64,7 +65,7 @@ class ServedModel:
             "context_length": length,
             "max_model_len": length,
             "family": self.description.family,
-        }
+        } | note
 
     def fail(self, reason: str) -> None:
         if self.failure is None:

@@ -46,6 +46,7 @@ class FrontendSettings:
     sampling_defaults: dict[str, Any] = field(default_factory=dict)
     chat_template: str | None = None
     """The text of a template that replaces the models' own."""
+    serves_page: bool = True
 
     @property
     def defaults(self) -> Defaults:

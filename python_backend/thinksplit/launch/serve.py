@@ -31,6 +31,8 @@ from thinksplit.system import bind, choose_port, local_address, raise_open_files
 
 log = logging.getLogger("thinksplit")
 
+_QUESTION = "What is 17 * 23? Answer in one sentence."
+"""`thinksplit demo --stay` has a recording for it."""
 _GUARDED = "metadata,inference,shared-memory,model-config,model-repository,statistics,trace,logging"
 _PATIENCE = 1.3
 """An engine that reports its own load knows more, so it gets to speak first."""
@@ -95,12 +97,14 @@ def announce_once(settings: FrontendSettings) -> Callable[[Frontend], None]:
         if is_announced or not names or frontend.models.failure:
             return
         is_announced = True
-        url = f"http://{local_address(settings.host, settings.port)}/v1"
-        request = {"model": names[0], "messages": [{"role": "user", "content": "What is 17 * 23?"}]}
+        root = f"http://{local_address(settings.host, settings.port)}/"
+        url = f"{root}v1"
+        request = {"model": names[0], "messages": [{"role": "user", "content": _QUESTION}]}
+        page = f"Open {root} in a browser, or try" if settings.serves_page else "Try"
         key = ' -H "Authorization: Bearer $THINKSPLIT_API_KEY"' if settings.api_keys else ""
         print(
             f"\nServing {', '.join(names)} at {url}\n"
-            f"Triton's gRPC port is {settings.triton_url}. Try:\n\n"
+            f"Triton's gRPC port is {settings.triton_url}. {page}:\n\n"
             f"  curl {url}/chat/completions -H 'Content-Type: application/json'{key} \\\n"
             f"    -d {shlex.quote(json.dumps(request))}\n",
             flush=True,

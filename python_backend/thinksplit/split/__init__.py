@@ -6,5 +6,5 @@
 
 A turn and the call grammars are generators that read from the scanner as if the whole text were
 there, and are suspended wherever it runs out. So there is one parser for streamed and whole output,
-and its cost is linear in the text. docs/splitter-internals.md has the parts and a glossary.
+and its cost is linear in the text. docs/splitter-internals.md is a tour of the parts.
 """

@@ -89,13 +89,13 @@ def _log_line(ended: StreamRecord) -> str:
     # As a JSON string, a caller's id can neither break the line nor drive a terminal.
     fields = {
         "id": json.dumps(ended.request_id[:_LOGGED_CHARACTERS]),
-        "response_id": ended.response_id,
-        "model": json.dumps(ended.served_name),
         "finish": ended.ending,
         "prompt_tokens": ended.input_tokens,
         "output_tokens": ended.output_tokens,
         "reasoning_tokens": ended.reasoning_tokens,
         "seconds": f"{ended.seconds:.3f}",
+        "model": json.dumps(ended.served_name),
+        "response_id": ended.response_id,
         "tools": ended.tools or "",
         "calls": ended.calls if ended.tools else "",
         "repairs": ",".join(ended.repairs),

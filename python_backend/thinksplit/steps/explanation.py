@@ -27,6 +27,7 @@ class Explainer:
             options = msgspec.structs.replace(options, **changes)
         self._stream = splitter.open(context.prompt_tail, options)
         self._token_bytes = splitter.token_bytes
+        self._end_ids = splitter.end_ids
         self._markers = splitter.compiled.lexicon.codes.keys() | splitter.end_ids
         self._tail = b"".join(map(self._token_bytes, context.prompt_tail))
         self._start_state = self._stream.phase.value
@@ -48,7 +49,8 @@ class Explainer:
             events = stream.feed([split_id])
             if stream.place is Place.REASONING:
                 self._may_be_reasoning.add(len(self._ids))
-            is_call = stream.place is Place.CALL or stream.may_be_call
+            is_held_call = stream.may_be_call and token_id not in self._end_ids
+            is_call = stream.place is Place.CALL or is_held_call
             self._places.append(Place.CALL if is_call else Place.FRAMING)
             self._ids.append(token_id)
             self._data += b"" if split_id != token_id else self._token_bytes(token_id)

@@ -23,25 +23,17 @@ class Metrics:
     def __init__(self, declared: Mapping[str, Declared], ensemble: str) -> None:
         self._declared = declared
         self._labels = {"model": ensemble, "served_name": ""}
-        self._families: dict[str, Any] = {}
+        self._families: list[Any] = []
         self._series: dict[tuple[str, str], Any] = {}
         self._gauges: dict[str, float] = {}
-        try:
-            for name, each in declared.items():
-                kind = getattr(pb_utils.MetricFamily, each.kind)
-                self._families[name] = pb_utils.MetricFamily(
-                    name=f"thinksplit_{name}", description=each.description, kind=kind
-                )
-            self._create_series()
-        except pb_utils.TritonModelException as error:
-            self.close()
-            log.warning("no metrics: %s", error)
+        self._register_all()
 
     def label(self, served_name: str) -> None:
         """Only preprocessing has the name, so the other steps hear of it after their start."""
         if served_name != self._labels["served_name"]:
             self._labels["served_name"] = served_name
-            self._create_series()
+            self.close()  # Triton drops a series only together with its family.
+            self._register_all()
 
     def increment(self, name: str, label_value: str, amount: int) -> None:
         if self._series and amount:
@@ -60,13 +52,24 @@ class Metrics:
         # Triton requires a family to outlive its series.
         self._series.clear()
         self._families.clear()
-
-    def _create_series(self) -> None:
-        self._series.clear()
         self._gauges.clear()
-        for name, family in self._families.items():
-            declared = self._declared[name]
-            buckets = {"buckets": list(declared.buckets)} if declared.buckets else {}
-            for value in declared.values:
-                labels = self._labels | ({declared.label: value} if declared.label else {})
-                self._series[name, value] = family.Metric(labels=labels, **buckets)
+
+    def _register_all(self) -> None:
+        try:
+            for name, declared in self._declared.items():
+                self._register(name, declared)
+        except pb_utils.TritonModelException as error:
+            self.close()
+            log.warning("no metrics: %s", error)
+
+    def _register(self, name: str, declared: Declared) -> None:
+        family = pb_utils.MetricFamily(
+            name=f"thinksplit_{name}",
+            description=declared.description,
+            kind=getattr(pb_utils.MetricFamily, declared.kind),
+        )
+        self._families.append(family)
+        buckets = {"buckets": list(declared.buckets)} if declared.buckets else {}
+        for value in declared.values:
+            labels = self._labels | ({declared.label: value} if declared.label else {})
+            self._series[name, value] = family.Metric(labels=labels, **buckets)

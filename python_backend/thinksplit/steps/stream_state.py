@@ -186,7 +186,8 @@ class StreamState:
                 finish = msgspec.structs.replace(finish, reason="length")
             self._finish = finish
             self._events.append(finish)
-            self._explanation = self._explainer and self._explainer.finish(ending)
+            if self._explainer:
+                self._explanation = self._explainer.finish(ending)
 
     def _has_stopped_in_a_call(self) -> bool:
         if not (self._filter and self._filter.stop_id is not None and self._arguments):

@@ -25,15 +25,19 @@ RECORDINGS = Path(__file__).with_name("recordings.jsonl")
 Player = Callable[[dict[str, Any]], Iterator[Event]]
 
 
+def serve_command(rate: float, port: int) -> list[str]:
+    flags = ["--replay", RECORDINGS, "--replay-rate", rate, "--openai-port", port]
+    return [sys.executable, "-m", "thinksplit", "serve", MODEL, *map(str, flags)]
+
+
 @contextmanager
 def server_player(rate: float) -> Iterator[Player]:
     """Raises a `SetupError` where Triton cannot run."""
     with tempfile.TemporaryDirectory() as scratch:
         triton_command(Path(scratch))
     port = choose_port("127.0.0.1", None, 0, "--openai-port")
-    flags = ["--replay", RECORDINGS, "--replay-rate", rate, "--openai-port", port]
     with subprocess.Popen(
-        [sys.executable, "-m", "thinksplit", "serve", MODEL, *map(str, flags)],
+        serve_command(rate, port),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -7,9 +7,16 @@ import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from thinksplit.cli.demo.players import MODEL, RECORDINGS, library_player, server_player
+from thinksplit.cli.demo.players import (
+    MODEL,
+    RECORDINGS,
+    library_player,
+    serve_command,
+    server_player,
+)
 from thinksplit.errors import SetupError
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
+from thinksplit.system import choose_port
 
 _BOLD, _DIM, _GREEN, _YELLOW, _BLUE = "1", "2", "32", "33", "94"
 
@@ -28,6 +35,14 @@ def run_demo(rate: float) -> None:
             question = recording["request"]["messages"][-1]["content"]
             print(f"\n{_styled(question, _BOLD)}  {_styled(recording['title'], _DIM)}", end="")
             _show(play(recording))
+
+
+def serve_page(rate: float, port: int | None) -> None:
+    """This process becomes `thinksplit serve`, which prints the page's address when it is up."""
+    print(f"These are recordings of {MODEL}: no model runs here. Ctrl-C ends it.", flush=True)
+    os.execv(
+        sys.executable, serve_command(rate, choose_port("127.0.0.1", port, 9000, "--openai-port"))
+    )
 
 
 def _show(events: Iterable[Event]) -> None:
