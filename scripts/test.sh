@@ -10,7 +10,6 @@ cd "$root"
 if [ "${1:-}" = --quick ]; then
   shift
   options=(--dist loadgroup -m "not slow" tests/core tests/chat tests/serving)
-  options+=(--ignore tests/serving/test_explanation.py) # It loads the large vocabularies anew.
 else
   options=(--dist worksteal --durations 20)
 fi

@@ -69,6 +69,7 @@ def test_a_stop_token_is_shown_although_it_is_not_spelled():
     assert placed == [("One", Place.CONTENT), (" two", Place.FRAMING)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 1500, 250))
 def test_words_are_placed_where_the_reply_has_them_and_hidden_ones_never_show(first):
     hidden_words = 0

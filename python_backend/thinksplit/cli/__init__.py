@@ -24,7 +24,11 @@ _COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    return run_command(_parser().parse_args(argv))
+
+
+def run_command(args: argparse.Namespace) -> int:
+    """Calls `args.run`, and turns what an operator can mend into one line and an exit status."""
     log_to_terminal(getattr(args, "uvicorn_log_level", "info"))
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can print a model's text.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -168,8 +168,14 @@ def add_default_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the frontend").add_argument
-    add("--host", default="127.0.0.1", help="default: %(default)s")
-    add("--openai-port", type=port, default=9000, metavar="PORT", help="default: %(default)s")
+    add("--host", default=FrontendSettings.host, help="default: %(default)s")
+    add(
+        "--openai-port",
+        type=port,
+        default=FrontendSettings.port,
+        metavar="PORT",
+        help="default: %(default)s",
+    )
     add("--workers", type=number(int, 1), default=1, metavar="N", help="processes (1)")
     add(
         "--reasoning-field", choices=("reasoning_content", "reasoning"), default="reasoning_content"
@@ -225,18 +231,23 @@ def add_frontend_flags(parser: argparse.ArgumentParser) -> None:
         metavar="ORIGIN",
         help="a web page that may call the API; repeatable (http://localhost)",
     )
-    add("--http-max-input-size", type=number(int, 1), default=64 * 2**20, metavar="BYTES")
+    add(
+        "--http-max-input-size",
+        type=number(int, 1),
+        default=FrontendSettings.max_body_bytes,
+        metavar="BYTES",
+    )
     add(
         "--drain-timeout",
         type=number(float, 0),
-        default=60,
+        default=FrontendSettings.drain_seconds,
         metavar="SECONDS",
         help="how long live requests may go on after SIGTERM (%(default)s)",
     )
     add(
         "--keep-alive-interval",
         type=number(float, 0.01),
-        default=15,
+        default=FrontendSettings.keep_alive_seconds,
         metavar="SECONDS",
         help="the longest silence of a stream (%(default)s)",
     )

@@ -12,7 +12,6 @@ from thinksplit.cli import flags
 from thinksplit.engines.registry import choose_engine
 from thinksplit.errors import SetupError
 from thinksplit.launch.repository import check_settings, write_repository
-from thinksplit.progress import never_silent
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = flags.model_settings(args)
-    with never_silent(lambda: f"still fetching the tokenizer of {settings.tokenizer}"):
-        check_settings(settings)
+    check_settings(settings)
     names = write_repository(settings, args.folder, args.name)
     print(f"Wrote {', '.join(names.values())} to {args.folder}. Serve it with:\n")
     print(f"  {shlex.join([*_program(), 'serve', f'--model-repository={args.folder}'])}\n")

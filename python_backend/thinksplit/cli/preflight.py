@@ -8,33 +8,22 @@ import sys
 from collections.abc import Sequence
 
 from thinksplit.checkpoint import find_folder
-from thinksplit.cli import flags, serve
+from thinksplit.cli import flags, run_command, serve
 from thinksplit.engines.registry import read_engine_options
 from thinksplit.errors import SetupError
 from thinksplit.launch.repository import check_settings
 from thinksplit.progress import never_silent
-from thinksplit.system import log_to_terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="thinksplit serve")
     serve.add_arguments(parser)
-    args = parser.parse_args(argv)
-    log_to_terminal(args.uvicorn_log_level)
-    try:
-        with never_silent(lambda: f"still fetching the tokenizer of {args.model}"):
-            _check(args)
-    except SetupError as error:
-        print(f"thinksplit: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    parser.set_defaults(run=_check)
+    return run_command(parser.parse_args(argv))
 
 
 def _check(args: argparse.Namespace) -> None:
-    if bool(args.model) == bool(args.model_repository):
-        raise SetupError("give either MODEL or --model-repository")
+    serve.check_model_flags(args)
     if args.model_repository:
         if not args.model_repository.is_dir():
             raise SetupError(f"--model-repository: {args.model_repository} is not a folder")
@@ -44,7 +33,8 @@ def _check(args: argparse.Namespace) -> None:
     # That has opened the tokenizer's model, which need not be the one with the weights.
     weights = str(read_engine_options(settings.engine_options).get("model") or settings.model)
     if settings.engine not in ("replay", "relay") and weights != settings.tokenizer:
-        find_folder(weights)
+        with never_silent(lambda: f"still looking for {weights}"):
+            find_folder(weights)
 
 
 if __name__ == "__main__":

@@ -37,14 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from thinksplit.launch.serve import serve
 
+    check_model_flags(args)
+    options = triton_options(args)
+    models = args.model_repository or flags.model_settings(args)
+    serve(models, flags.frontend_settings(args), options)
+
+
+def check_model_flags(args: argparse.Namespace) -> None:
     if bool(args.model) == bool(args.model_repository):
         raise SetupError("give either MODEL or --model-repository")
     given = [flag.spellings[0] for field, flag in flags.MODEL_FLAGS.items() if getattr(args, field)]
     if args.model_repository and given:
         raise SetupError(f"{given[0]} is stored in the repository: give it to `thinksplit init`")
-    options = triton_options(args)
-    models = args.model_repository or flags.model_settings(args)
-    serve(models, flags.frontend_settings(args), options)
 
 
 def triton_options(args: argparse.Namespace) -> "TritonOptions":

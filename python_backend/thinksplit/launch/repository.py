@@ -13,6 +13,7 @@ from thinksplit.engines.registry import read_adapters, read_engine_options
 from thinksplit.engines.replay.recordings import read_recordings
 from thinksplit.errors import SetupError
 from thinksplit.families import BUILT_IN
+from thinksplit.progress import never_silent
 from thinksplit.protocol import tensors
 from thinksplit.protocol.settings import Settings
 from thinksplit.protocol.tensors import Tensor
@@ -45,7 +46,8 @@ def check_settings(settings: Settings, *, logs_family: bool = True) -> Path:
         read_recordings(settings.replay)
     read_engine_options(settings.engine_options)
     read_adapters(settings)
-    checkpoint, _ = settings.open_model(logs_family=logs_family)
+    with never_silent(lambda: f"still fetching the tokenizer of {settings.tokenizer}"):
+        checkpoint, _ = settings.open_model(logs_family=logs_family)
     check_template(checkpoint.chat_template, settings.chat_template or settings.tokenizer)
     return checkpoint.folder
 

@@ -139,8 +139,7 @@ def _run_supervised(
 
 def _prepare(settings: Settings, repository: Path) -> None:
     settings = msgspec.structs.replace(settings, engine=choose_engine(settings.engine))
-    with never_silent(lambda: f"still fetching the tokenizer of {settings.tokenizer}"):
-        folder = check_settings(settings, logs_family=False)  # The preprocessing step logs it.
+    folder = check_settings(settings, logs_family=False)  # The preprocessing step logs it.
     log.info("the engine is %s", settings.engine)
     # With the folder named, no step has to ask the hub again.
     write_repository(msgspec.structs.replace(settings, tokenizer=str(folder)), repository)

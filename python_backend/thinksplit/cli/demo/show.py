@@ -15,6 +15,7 @@ from thinksplit.cli.demo.players import (
     server_player,
 )
 from thinksplit.errors import SetupError
+from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
 from thinksplit.system import choose_port
 
@@ -40,9 +41,8 @@ def run_demo(rate: float) -> None:
 def serve_page(rate: float, port: int | None) -> None:
     """This process becomes `thinksplit serve`, which prints the page's address when it is up."""
     print(f"These are recordings of {MODEL}: no model runs here. Ctrl-C ends it.", flush=True)
-    os.execv(
-        sys.executable, serve_command(rate, choose_port("127.0.0.1", port, 9000, "--openai-port"))
-    )
+    port = choose_port(FrontendSettings.host, port, FrontendSettings.port, "--openai-port")
+    os.execv(sys.executable, serve_command(rate, port))
 
 
 def _show(events: Iterable[Event]) -> None:
