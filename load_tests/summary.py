@@ -68,7 +68,7 @@ class Summary:
 
     def lead_report(self, report: Path, seconds: float) -> None:
         """Puts the summary at the top of locust's HTML, and its table beside locust's CSV files."""
-        head, *body = rows = self._rows()
+        head, *body = self._rows()
         lines = [_tags("th", head), *(_tags("td", row) for row in body)]
         table = "".join(f"<tr>{line}</tr>" for line in lines)
         section = (
@@ -80,7 +80,7 @@ class Summary:
         before, root, after = report.read_text("utf-8").rpartition('<div id="root">')
         report.write_text(before + section + root + after, "utf-8")
         with report.with_name(f"{report.stem}_summary.csv").open("w", newline="") as file:
-            csv.writer(file).writerows(rows)
+            csv.writer(file).writerows(self._numbers())
 
     def _headline(self, seconds: float) -> str:
         total = self._ways[_ALL]
@@ -91,11 +91,24 @@ class Summary:
 
     def _rows(self) -> list[list[str]]:
         rows = [["Route", "Requests", "Failed", *(title for title, _ in _COLUMNS.values())]]
-        for name in [*sorted(self._ways.keys() - {_ALL}), _ALL]:
-            way = self._ways[name]
+        for name, way in self._in_order():
             pairs = (_pair(way.values[measure], worst) for measure, (_, worst) in _COLUMNS.items())
             rows.append([name, f"{way.requests:,}", f"{way.failures:,}", *pairs])
         return rows
+
+    def _numbers(self) -> list[list[object]]:
+        """The table for a spreadsheet, with one plain number in each cell."""
+        figures = [(name, at) for name, (_, worst) in _COLUMNS.items() for at in (0.5, worst)]
+        titles = (f"{_COLUMNS[name][0]} p{share * 100:.0f}" for name, share in figures)
+        rows: list[list[object]] = [["Route", "Requests", "Failed", *titles]]
+        for route, way in self._in_order():
+            measured = [(way.values[name], share) for name, share in figures]
+            cells = (_percentile(values, share) if values else "" for values, share in measured)
+            rows.append([route, way.requests, way.failures, *cells])
+        return rows
+
+    def _in_order(self) -> list[tuple[str, _Way]]:
+        return [(name, self._ways[name]) for name in [*sorted(self._ways.keys() - {_ALL}), _ALL]]
 
     def _notes(self) -> list[str]:
         commonest = self._failures.most_common(_SHOWN_FAILURES)

@@ -27,6 +27,7 @@ HEALTHY = {
     "malformed_calls_total{}": "0x60",
     'call_repairs_total{kind="quote"}': "0+1x60",
     'calls_kept_as_text_total{reason="example"}': "0+500x60",
+    'calls_kept_as_text_total{reason="tools_off"}': "0+500x60",
     'calls_kept_as_text_total{reason="no_name"}': "0x60",
     **{
         f'{name}_seconds_bucket{{le="{bound}"}}': "0+1000x60"
@@ -35,7 +36,7 @@ HEALTHY = {
     },
 }
 TROUBLES = {
-    "ThinksplitDown": {"up{}": "1x49 0x10", "live_streams{}": "9x49 stale"},
+    "ThinksplitDown": {"up{}": "1x9 0x50", "live_streams{}": "9x9 stale"},
     "ThinksplitRequestsFail": {'requests_total{finish_reason="error"}': "0+50x60"},
     "ThinksplitRefusesOrErrs": {'http_responses_total{status="503"}': "0+200x60"},
     "ThinksplitRequestsWait": {'time_to_first_token_seconds_bucket{le="0.05"}': "0x60"},

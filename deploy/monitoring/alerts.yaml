@@ -3,8 +3,10 @@ groups:
   - name: thinksplit
     rules:
       - alert: ThinksplitDown
-        # A target that had thinksplit's metrics within the hour no longer answers.
-        expr: up == 0 and on (job, instance) last_over_time(thinksplit_live_streams[1h])
+        # A target that had thinksplit's metrics no longer answers. The alert keeps itself alive.
+        expr: >
+          up == 0 and on (job, instance)
+          (last_over_time(thinksplit_live_streams[15m]) or ALERTS{alertname="ThinksplitDown"})
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -70,9 +72,9 @@ groups:
           description: Set --thinking-budget below the clients' max_tokens.
 
       - alert: ThinksplitCallsAreLost
-        # A call in a code fence or in the reasoning is text by design, and does not count here.
+        # A call in a code fence, in the reasoning or under tool_choice none is text by design.
         expr: >
-          (sum by (job, served_name) (rate(thinksplit_calls_kept_as_text_total{reason!~"example|draft"}[30m]))
+          (sum by (job, served_name) (rate(thinksplit_calls_kept_as_text_total{reason!~"example|draft|tools_off"}[30m]))
           + sum by (job, served_name) (rate(thinksplit_malformed_calls_total[30m])))
           / sum by (job, served_name) (rate(thinksplit_requests_total[30m])) > 0.02
         for: 15m

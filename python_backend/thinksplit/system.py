@@ -97,10 +97,10 @@ def log_to_terminal(level: str = "info") -> None:
     handler = logging.StreamHandler()
     layout = "%(asctime)s %(levelname)s %(message)s"
     handler.setFormatter(logging.Formatter(layout, "%Y-%m-%dT%H:%M:%S%z"))
-    for log in map(logging.getLogger, ("thinksplit", "uvicorn")):
-        log.handlers = [handler]
-        log.setLevel("DEBUG" if level == "trace" else level.upper())
-        log.propagate = False
+    log = logging.getLogger("thinksplit")
+    log.handlers = [handler]
+    log.setLevel("DEBUG" if level == "trace" else level.upper())
+    log.propagate = False
 
 
 def calm_garbage_collector() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import stat
 
 import httpx
@@ -11,6 +12,7 @@ from tests import assets
 from tests.server.chatting import body, chat, post, sse_data
 from tests.server.recordings import TOOLS
 from tests.servers import run_command, wait_until
+from thinksplit.cli import main
 
 CHAT = "/v1/chat/completions"
 RESPONSES = "thinksplit_http_responses_total"
@@ -72,6 +74,20 @@ def test_health_checks_and_scrapes_are_no_traffic(server):
     assert counts() == (total + 1, missing + 1)
 
 
+def test_a_body_that_breaks_off_is_counted_with_the_status_that_it_got(server):
+    before = server.metric(RESPONSES, status="400")
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(f"POST {CHAT} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n".encode())
+        assert re.match(rb"HTTP/1.1 400 .*\r\nx-request-id: req-", client.recv(1000))
+    wait_until(lambda: server.metric(RESPONSES, status="400") == before + 1)
+
+
+@pytest.mark.parametrize("api", ["responses", "messages"])
+def test_an_api_that_has_no_place_for_an_explanation_says_so(server, api):
+    asked = body(input="Hi", max_tokens=9, return_explanation=True)
+    assert "use chat completions" in server.http.post(f"/v1/{api}", json=asked).text
+
+
 def test_the_time_between_tokens_is_counted_under_the_served_name(server, stream):
     def counts():
         name, labels = "thinksplit_time_between_tokens_seconds", {"served_name": "slow"}
@@ -124,9 +140,14 @@ def test_a_recorded_request_is_explained_and_reproduced_by_its_id(serve, tmp_pat
     shown = run_command("explain", model, *flags, "--request-id", "repair").stdout
     assert re.search(r'tools +\["tide_times"\]', shown) and re.search("repaired +quote", shown)
 
+    assert main(["init", str(model), str(tmp_path / "models"), *map(str, flags)]) == 0
+    assert stat.S_IMODE((tmp_path / "models/tensorrt_llm/replay.jsonl").stat().st_mode) == 0o600
+
     with serve(lines=map(json.loads, file.read_text().splitlines())) as server:
         for name, each in REQUESTS.items():
             assert reply_to(server, name, "Anything", n=each.get("n")) == replies[name], name
             assert reply_to(server, "no such id", **each) == replies[name], name
         assert "Oban" in reply_to(server, response_id, "Anything")
+        as_text = {"json": {"prompt": "Anything"}, "headers": {"X-Request-Id": "repair"}}
+        assert "pier" in server.http.post("/v1/completions", **as_text).json()["choices"][0]["text"]
         assert "X-Request-Id" in reply_to(server, "no such id", "Anything")

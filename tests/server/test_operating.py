@@ -7,9 +7,11 @@ import openai
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from tests import assets
 from tests.server.chatting import chat, open_stream, post, sse_data
+from tests.server.conftest import add_model
 from tests.server.recordings import THOUGHT
-from tests.servers import wait_until
+from tests.servers import Server, wait_until
 from thinksplit.processes import is_alive
 
 
@@ -77,6 +79,23 @@ def test_models_load_and_unload_without_cutting_a_stream(serve):
         assert server.http.post("/v1/models/hybrid/load").status_code == 400
         assert "is a step" in server.http.post("/v1/models/tensorrt_llm/load").text
         assert chat(server).reasoning == THOUGHT
+
+
+def test_a_step_that_is_loaded_anew_in_place_keeps_its_metrics(tmp_path):
+    repository, model = tmp_path / "models", assets.family_folder("qwen3")
+    add_model(repository, "hybrid", model, [{"text": "391"}])
+    flags = ["--model-control-mode", "explicit", "--load-model", "hybrid_ensemble"]
+    with Server(tmp_path, "--model-repository", repository, *flags) as server:
+        chat(server)
+        wait_until(lambda: server.metric("thinksplit_requests_total") == 1)
+        before = server.descendants()
+        (repository / "hybrid_postprocessing/1/model.py").touch()
+        with server.grpc() as grpc:
+            grpc.client.load_model("hybrid_postprocessing")
+        wait_until(lambda: not all(map(is_alive, before)))
+        wait_until(lambda: post(server).status_code == 200)
+        wait_until(lambda: server.metric("thinksplit_requests_total") == 2)
+    assert server.process.returncode == 0, server.log
 
 
 def test_the_limit_of_live_requests_counts_all_workers_and_grpc_callers(serve):

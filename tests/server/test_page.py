@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.server.chatting import sse_data
 from tests.server.recordings import THOUGHT, TOOLS
 from tests.servers import Server, wait_until
 from thinksplit.cli.demo.players import RECORDINGS
@@ -133,6 +134,33 @@ def test_an_error_is_shown_and_loses_no_text(page, server):
     assert parts(page, "content") == ["One, tw"]
 
 
+def test_a_long_reply_is_followed_to_its_end_and_laid_out_once_a_frame(page, server):
+    open_page(page, server)
+    page.evaluate("""() => {
+        const real = Object.getOwnPropertyDescriptor(Element.prototype, "scrollHeight").get;
+        Object.assign(window, { measured: 0, drawn: 0 });
+        Object.defineProperty(document.getElementById("scroller"), "scrollHeight", {
+            get() { measured++; return real.call(this); },
+        });
+        (function count() { drawn++; requestAnimationFrame(count); })();
+    }""")
+    expect(ask(page, "[counting]").locator(".status")).to_be_in_viewport()
+    assert page.evaluate("measured <= 2 * drawn + 4")
+
+
+def test_an_example_leaves_the_settings_alone_and_a_double_click_only_sends(page, server):
+    open_page(page, server, "slow")
+    page.get_by_label("System prompt").fill("Mine")
+    page.get_by_role("button", name="Cut short").click()
+    expect(page.locator(".status")).to_contain_text("length (cut short)")
+    expect(page.get_by_label("Message")).to_be_focused()
+    page.get_by_label("Message").fill("Hi")
+    page.get_by_role("button", name="Send", exact=True).dblclick(delay=60)
+    expect(page.locator(".status").last).to_contain_text("Finish: stop")
+    assert "max_tokens" not in page.bodies[-1]
+    assert page.bodies[-1]["messages"][0]["content"] == "Mine"
+
+
 def test_a_narrow_window_needs_no_sideways_scrolling(page, server):
     page.set_viewport_size({"width": 340, "height": 700})
     open_page(page, server)
@@ -165,7 +193,9 @@ def test_with_keys_and_hidden_reasoning_a_models_markup_is_text(page, serve):
             content=answered.value.request.post_data,
             headers={"x-api-key": "clé".encode(), "team": "blue"},
         ).text
-        assert "explanation" in sent and not re.search("anz|secret", sent)
+        assert not re.search("anz|secret", sent)
+        placed = sse_data(sent.splitlines())[-2]["choices"][0]["explanation"]["tokens"]
+        assert {token["id"] for token in placed if token["place"] == "reasoning"} == {None}
         assert "clé" not in server.log
 
 
@@ -181,4 +211,8 @@ def test_the_demo_stays_up_and_has_a_recording_for_each_example(page, tmp_path):
             counted = re.compile(rf"Finish: {ending}.* {len(recording['token_ids'])} tokens")
             expect(page.locator(".status").last).to_have_text(counted)
             assert page.bodies[-1]["messages"] == recording["request"]["messages"]
+        say(page, "Hello")
+        expect(page.get_by_role("alert")).to_contain_text("no recording for that message")
+    say(page, "Hello")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     assert demo.process.returncode == 0

@@ -202,6 +202,7 @@ def check_that_it_is_live_through_its_load(server, end_load):
     for method, path, kind in [
         ("GET", "/health/ready", "server_error"),
         ("GET", "/v1/models", "server_error"),
+        ("GET", "/metrics", "server_error"),
         ("POST", "/v1/models/hybrid/load", "server_error"),
         ("POST", "/v1/chat/completions", "server_error"),
         ("POST", "/v1/messages", "overloaded_error"),
@@ -211,6 +212,8 @@ def check_that_it_is_live_through_its_load(server, end_load):
         assert (error["type"], error["message"]) == (kind, "the model is still loading")
         assert response.status_code == 503
         assert (said["retry-after"], said["x-request-id"]) == ("1", "mine")
+
+    assert "refused" not in server.log
 
     end_load()
     deadline = time.monotonic() + 120

@@ -29,9 +29,9 @@ def explain(subject, prompt, ids, ended="stop", token_options=None, **options):
     return update.explanation, collect(update.events)
 
 
-def explain_text(text, tail="", **options):
+def explain_text(text, tail="", then=(), **options):
     qwen = model("qwen3")
-    return explain(qwen, qwen.encode(qwen.header + tail), qwen.encode(text), **options)[0]
+    return explain(qwen, qwen.encode(qwen.header + tail), qwen.encode(text, *then), **options)[0]
 
 
 def text_in(explanation, *places):
@@ -60,6 +60,18 @@ def test_a_draft_is_reasoning_unless_the_turn_ends_on_it():
     draft = explain_text(f"<think>\nPerhaps {CALL} but no.\n</think>\n\nNo.", tools=TOOLS)
     assert CALL in text_in(draft, Place.REASONING)
     assert text_in(explain_text(f"<think>\nSo\n{CALL}", tools=TOOLS), Place.CALL) == CALL
+
+
+def test_the_close_marker_after_a_draft_is_framing():
+    explanation = explain_text(f"<think>\nHm {CALL}{CALL}</think>Yes", tools=TOOLS)
+    assert text_in(explanation, Place.FRAMING) == "<think>\n</think>"
+
+
+def test_bytes_that_are_no_whole_character_are_placed_with_their_text():
+    then = (b"\xff", " x ", "🦀".encode(), b"\xe2\x82", "!")
+    explanation = explain_text(f"<think>Hm</think>\n{CALL}\n", then=then, tools=TOOLS)
+    assert text_in(explanation, Place.CALL).strip() == CALL
+    assert text_in(explanation, Place.CONTENT) == r"\xff x \xf0\x9f\xa6\x80\xe2\x82!"
 
 
 def test_a_stop_token_is_shown_although_it_is_not_spelled():

@@ -19,6 +19,8 @@ from thinksplit.errors import SetupError
 from thinksplit.generation import recorder as recording
 from thinksplit.generation.recorder import Generated, Recorder, RecordFile
 
+SAMPLING = {"temperature": 0.5, "presence_penalty": -1e-9, "ignore_eos": True, "cache_salt": "acme"}
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -30,7 +32,7 @@ def recorder_for(path, max_bytes=2**20):
 
 
 def generated(text="Ebb 🦀"):
-    return Generated(context(1).split, {}, 0, encode("Tides?"), encode(text))
+    return Generated(context(1).split, SAMPLING, 0, encode("Tides?"), encode(text))
 
 
 @contextmanager
@@ -130,6 +132,7 @@ def test_a_line_that_a_kill_has_cut_anywhere_spoils_no_other(path, log):
     recorder.record(generated(), "stop")
     recorder.close()
     line = path.read_bytes()
+    assert b"temperature" in line and b"acme" not in line
     for length in range(1, len(line) - 1):
         path.write_bytes(line[:length])
         RecordFile(str(path), 2**20).append(line)

@@ -63,8 +63,8 @@ def test_a_short_run_is_right_on_every_way(replay, tokenizer_folder, tmp_path, c
     assert f"<h1>{headline[0]}</h1>" in ours and "Aggregated" not in printed
     summary = list(csv.DictReader((tmp_path / "load_summary.csv").read_text().splitlines()))
     assert {row["Route"] for row in summary} == {*WAYS, "all"}
-    speeds = {row["Route"]: row["Tokens/s a stream"] for row in summary}
-    assert all(re.fullmatch(r"[\d.,]+ / [\d.,]+", speeds[way]) for way in ("chat", "grpc"))
+    for row in (row for row in summary if row["Route"] in ("chat", "grpc")):
+        assert float(row["Tokens/s a stream p50"]) >= float(row["Tokens/s a stream p5"]) > 0
     assert not aftermath.settled(lambda: aftermath.live_state(replay), 30)
 
 

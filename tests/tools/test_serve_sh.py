@@ -1,6 +1,7 @@
 """`scripts/serve.sh` refuses a wrong model before the long install. Only pip is a stand-in."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from tests import assets
 from tests.hub import TOKEN, hub
+from tests.servers import free_ports
 from thinksplit.cli import preflight
 
 ROOT = Path(__file__).parents[2]
@@ -49,6 +51,7 @@ def serve_sh(tmp_path, endpoint):
     environment |= {"PYTHON": sys.executable, "no_proxy": "127.0.0.1"}
 
     def run(*arguments, **variables):
+        arguments += ("--openai-port", str(*free_ports(1)))
         calls.write_text("")
         for marker in programs.parent.glob(".installed-*"):
             marker.unlink()
@@ -71,6 +74,9 @@ def serve_sh(tmp_path, endpoint):
         (["./missing"], "is not a folder"),
         (["--model-repository", "./missing"], "is not a folder"),
         (["some/model", "--no-such-flag"], "unrecognized arguments"),
+        (["some/model", "--load-model", "x"], "needs --model-control-mode"),
+        (["some/model", "--api-key="], "--api-key is empty"),
+        (["some/model", "--engine", "tensorrt_llm"], "needs tensorrt_llm"),
     ],
 )
 def test_a_mistake_ends_it_before_the_long_install(serve_sh, arguments, named):
@@ -79,7 +85,7 @@ def test_a_mistake_ends_it_before_the_long_install(serve_sh, arguments, named):
 
 
 def test_a_gated_model_passes_with_a_token_and_then_from_the_cache(serve_sh):
-    assert serve_sh("--openai-port", "9001", "gated/model", HF_TOKEN=TOKEN)[1:] == (True, True)
+    assert serve_sh("--workers", "1", "gated/model", HF_TOKEN=TOKEN)[1:] == (True, True)
     assert serve_sh("gated/model", HF_HUB_OFFLINE="1")[1:] == (True, True)
     assert serve_sh("some/model", HF_HUB_OFFLINE="1")[1:] == (False, False)
 
@@ -92,8 +98,11 @@ def test_a_repository_needs_no_model_and_help_needs_no_extras(serve_sh, tmp_path
 def test_the_name_of_a_replayed_model_is_only_a_name(tmp_path):
     (replay := tmp_path / "replay.jsonl").write_text('{"text": "Hello"}\n')
     arguments = ["./any name", "--tokenizer", str(assets.vocabulary("smollm2"))]
+    arguments += ["--openai-port", str(*free_ports(1))]
     assert preflight.main([*arguments, "--replay", str(replay)]) == 0
     assert preflight.main(arguments) == 1
+    with socket.create_server(("127.0.0.1", int(arguments[-1]))):
+        assert preflight.main([*arguments, "--replay", str(replay)]) == 1
 
 
 def test_a_silent_pip_is_spoken_for_and_its_failure_is_kept():

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from thinksplit.checkpoint import find_folder
 from thinksplit.cli import flags, run_command, serve
-from thinksplit.engines.registry import read_engine_options
+from thinksplit.engines.registry import choose_engine, read_engine_options
 from thinksplit.errors import SetupError
 from thinksplit.launch.repository import check_settings
 from thinksplit.progress import never_silent
+from thinksplit.system import bind
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +25,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _check(args: argparse.Namespace) -> None:
     serve.check_model_flags(args)
+    serve.check_triton_flags(args)
+    frontend = flags.frontend_settings(args)
+    bind(frontend.host, frontend.port, "--openai-port").close()
+    if args.engine == "tensorrt_llm":  # The script does not install it.
+        choose_engine(args.engine)
     if args.model_repository:
         if not args.model_repository.is_dir():
             raise SetupError(f"--model-repository: {args.model_repository} is not a folder")

@@ -51,12 +51,16 @@ def check_model_flags(args: argparse.Namespace) -> None:
         raise SetupError(f"{given[0]} is stored in the repository: give it to `thinksplit init`")
 
 
-def triton_options(args: argparse.Namespace) -> "TritonOptions":
-    from thinksplit.launch.serve import TritonOptions
-
+def check_triton_flags(args: argparse.Namespace) -> None:
     if args.load_model and args.model_control_mode != "explicit":
         raise SetupError("--load-model needs --model-control-mode explicit")
     flags.check_stock_flags(args)
+
+
+def triton_options(args: argparse.Namespace) -> "TritonOptions":
+    from thinksplit.launch.serve import TritonOptions
+
+    check_triton_flags(args)
     return TritonOptions(
         is_public=args.enable_kserve_frontends,
         http_port=args.kserve_http_port,

@@ -42,6 +42,7 @@ from thinksplit.frontend.run_response import (
     wait_for_disconnect,
 )
 from thinksplit.frontend.settings import FrontendSettings
+from thinksplit.frontend.starting import STILL_LOADING
 from thinksplit.frontend.store import Store
 from thinksplit.frontend.traffic import ResponseCounts, Traffic, route_of
 from thinksplit.frontend.triton_client import Triton, TritonClient
@@ -252,6 +253,8 @@ class Frontend:
         return json_response({"status": "live"})
 
     async def _metrics(self, _: Request) -> Response:
+        if self.models.failure == STILL_LOADING:  # Until then, Triton's port may be another's.
+            raise UnavailableError(STILL_LOADING)
         text = await asyncio.to_thread(_fetch, f"http://{self._settings.metrics_url}/metrics")
         return Response(text + self.counts.as_metric(), media_type="text/plain; version=0.0.4")
 
@@ -272,7 +275,9 @@ async def refuse(request: Request, cause: Exception) -> Response:
     if "expect" in request.headers:  # Nobody can tell whether its client will still send the body.
         headers["connection"] = "close"
     is_traffic = route_of(request.method, request.scope["path"])
-    if is_traffic and error.status != 499 and not isinstance(error, Overloaded):
+    # Overload and a load in progress have log lines of their own.
+    is_known = isinstance(error, Overloaded) or str(error) == STILL_LOADING
+    if is_traffic and error.status != 499 and not is_known:
         _log_refusal(request, error)
     body = error.body_for(request.url.path)
     return json_response(body, error.status, **headers, **error.headers())

@@ -16,8 +16,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from thinksplit.frontend.body_stream import TRANSPORT_EXTENSION
 from thinksplit.frontend.counted_log import CountedLog
 from thinksplit.frontend.errors import HttpError
-from thinksplit.frontend.request_id import REQUEST_ID_HEADER, callers_id, callers_id_in_head
-from thinksplit.frontend.traffic import ResponseCounts
+from thinksplit.frontend.request_id import REQUEST_ID_HEADER, callers_id_in_head, request_id
+from thinksplit.frontend.traffic import DROPPED_WITH, ResponseCounts
 
 log = logging.getLogger("thinksplit")
 
@@ -178,9 +178,10 @@ class Connection(HttpToolsProtocol):
         is_unanswered = has_no_response or not cycle.response_started
         is_next = not self.pipeline and not (has_no_response and self._owes_response)
         if self._is_new or (self._is_mid_request and is_unanswered and is_next):
-            request_id = callers_id(self.headers) if self._is_mid_request else b""
+            scope: Any = self.scope if self._is_mid_request else {"headers": []}
+            scope[DROPPED_WITH] = status
             refusal = error_bytes(status, code, message, is_last=True)
-            self.transport.write(_with_request_id(refusal, request_id))
+            self.transport.write(_with_request_id(refusal, request_id(scope)))
         return self._close()
 
     @property
@@ -251,10 +252,10 @@ class FrontendConnection(Connection):
         return head if head and head.end() + int(head[2]) == len(data) else None
 
 
-def _with_request_id(response: bytes, request_id: bytes) -> bytes:
-    if not request_id:
+def _with_request_id(response: bytes, value: bytes) -> bytes:
+    if not value:
         return response
-    line = b"\r\n%b: %b\r\n" % (REQUEST_ID_HEADER.encode(), request_id)
+    line = b"\r\n%b: %b\r\n" % (REQUEST_ID_HEADER.encode(), value)
     return response.replace(b"\r\n", line, 1)
 
 

@@ -141,6 +141,7 @@ async def _serve(
     connections = Connections(counts=counts)
     frontend.door.max_requests = connections.max_requests
     protocol: Any = partial(FrontendConnection, connections, frontend.objection_to)
+    logging.getLogger("uvicorn").handlers = log.handlers  # Its own would write no date.
     config = uvicorn.Config(
         frontend.app(),
         http=protocol,

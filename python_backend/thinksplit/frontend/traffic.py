@@ -11,6 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from thinksplit.frontend.apis.routes import APIS
 from thinksplit.frontend.request_id import REQUEST_ID_HEADER, request_id
 
+DROPPED_WITH = "thinksplit.dropped_with"
+"""In the scope of a request whose connection has answered it and closed: the status it sent."""
 METRIC = "thinksplit_http_responses_total"
 
 _ROUTES = (*APIS, "/v1/models", "other")
@@ -79,7 +81,8 @@ class Traffic:
             if message["type"] == "http.response.start":
                 mark = (REQUEST_ID_HEADER.encode(), request_id(scope))
                 message = {**message, "headers": [*message.get("headers", ()), mark]}
-                self.counts.add(scope["method"], scope["path"], message["status"])
+                status = scope.get(DROPPED_WITH, message["status"])
+                self.counts.add(scope["method"], scope["path"], status)
             await send(message)
 
         await self.app(scope, receive, send_marked)

@@ -138,7 +138,8 @@ class Recorder:
             prompt_tokens=split.input_tokens,
             options=msgspec.to_builtins(split.options),
             token_options=split.token_options,
-            sampling=generated.sampling,
+            # A salt is a tenant's secret, and changes no token.
+            sampling={k: v for k, v in generated.sampling.items() if k != "cache_salt"},
             failure=outcome.message if isinstance(outcome, Failure) else "",
         )
         return Recording(

@@ -90,7 +90,10 @@ def write_repository(settings: Settings, folder: Path, name: str = "") -> dict[s
             _write_step(folder / names[step], step, parameters)
             for field in files.keys() & parameters.keys():
                 source = Path(files[field]).expanduser()
-                shutil.copyfile(source, folder / names[step] / _COPIES[field])
+                copy = folder / names[step] / _COPIES[field]
+                if field == "replay":  # One that `--record` wrote is private, and must stay so.
+                    copy.touch(source.stat().st_mode & 0o666 | 0o600)
+                shutil.copyfile(source, copy)
         (folder / names["ensemble"] / "1").mkdir(parents=True)
         # Triton needs the empty version folder, which git and object stores would drop.
         (folder / names["ensemble"] / "1" / ".keep").touch()

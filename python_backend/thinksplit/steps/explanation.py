@@ -1,11 +1,12 @@
 """Why a stream was split as it was: the prompt's tail, and the place of each token."""
 
+import codecs
 from bisect import bisect_left, bisect_right
 
 import msgspec
 
 from thinksplit.protocol.messages import Explanation, PlacedToken, SplitContext
-from thinksplit.split.events import Content, Event, Finish, Reasoning
+from thinksplit.split.events import CallStart, Content, Event, Finish, Reasoning
 from thinksplit.split.notes import REPAIRS, TEXT_REASONS
 from thinksplit.split.scanner import Ending
 from thinksplit.split.stream import Place
@@ -22,7 +23,8 @@ class Explainer:
     def __init__(self, splitter: Splitter, context: SplitContext) -> None:
         options = context.options
         self._hides_reasoning = options.reasoning_format == "hidden"
-        if options.reasoning_format != "raw":  # Only so does all reasoning come as such, at once.
+        if options.reasoning_format != "raw":
+            # Under other options, reasoning would come late, as content, or not at all.
             changes = {"reasoning_format": "separate", "unclosed_reasoning": "reasoning"}
             options = msgspec.structs.replace(options, **changes)
         self._stream = splitter.open(context.prompt_tail, options)
@@ -35,9 +37,13 @@ class Explainer:
         self._places: list[Place] = []
         self._may_be_reasoning: set[int] = set()
         """Positions of tokens. Rather too many than too few, since these are the ones to hide."""
-        self._data = bytearray()
+        self._held_as_call: list[int] = []
+        """Positions of tokens that are part of a call if one starts before they come as text."""
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._text = bytearray()
+        """All that was written, as the splitter decodes it, in UTF-8."""
         self._ends: list[int] = []
-        """Where each token ends in `_data`."""
+        """Where each token ends in `_text`. Inside a character, that is after its first byte."""
         self._found_up_to = 0
 
     def feed(self, token_ids: list[int], as_split: list[int]) -> None:
@@ -46,15 +52,14 @@ class Explainer:
         for token_id, split_id in zip(token_ids, as_split, strict=False):
             if stream.stopped:
                 break
-            events = stream.feed([split_id])
+            phase, events = stream.phase, stream.feed([split_id])
             if stream.place is Place.REASONING:
                 self._may_be_reasoning.add(len(self._ids))
-            is_held_call = stream.may_be_call and token_id not in self._end_ids
-            is_call = stream.place is Place.CALL or is_held_call
-            self._places.append(Place.CALL if is_call else Place.FRAMING)
+            if stream.may_be_call and stream.phase is phase and token_id not in self._end_ids:
+                self._held_as_call.append(len(self._ids))
+            self._places.append(Place.CALL if stream.place is Place.CALL else Place.FRAMING)
             self._ids.append(token_id)
-            self._data += b"" if split_id != token_id else self._token_bytes(token_id)
-            self._ends.append(len(self._data))
+            self._write(self._token_bytes(split_id))
             self._find_texts(events)
 
     def finish(self, ending: Ending) -> Explanation:
@@ -69,27 +74,37 @@ class Explainer:
             kept_as_text={reason: TEXT_REASONS[reason] for reason in finish.kept_as_text},
         )
 
+    def _write(self, data: bytes) -> None:
+        self._text += self._decoder.decode(data).encode()
+        unfinished, _ = self._decoder.getstate()
+        self._ends.append(len(self._text) + bool(unfinished))
+
     def _find_texts(self, events: list[Event]) -> None:
         for event in events:
-            if isinstance(event, Reasoning | Content):
-                start, self._found_up_to = self._find(event.text.encode())
+            if isinstance(event, CallStart):
+                for position in self._held_as_call:
+                    self._places[position] = Place.CALL
+                self._held_as_call.clear()
+            elif isinstance(event, Reasoning | Content):
+                start, self._found_up_to = self._find(event.text)
                 first = bisect_right(self._ends, start)
                 last = bisect_left(self._ends, self._found_up_to)
                 positions = range(first, min(last + 1, len(self._ids)))
                 place = Place.REASONING if isinstance(event, Reasoning) else Place.CONTENT
                 for position in positions:
                     self._places[position] = place
+                del self._held_as_call[: bisect_right(self._held_as_call, last)]
                 if place is Place.REASONING:
                     self._may_be_reasoning.update(positions)
 
-    def _find(self, text: bytes) -> tuple[int, int]:
-        """Its range in `_data`. Text is released in order, and as soon as it can be."""
+    def _find(self, text: str) -> tuple[int, int]:
+        """Its range in `_text`. Text is released in order, and as soon as it can be."""
         # The splitter puts a line break of its own between texts that had a block between them.
-        for written in filter(None, (text, text.lstrip(b"\n"))):
-            if (start := self._data.rfind(written, self._found_up_to)) >= 0:
-                return start, start + len(written)
-        # Invalid bytes were replaced, or a marker inside the text was dropped.
-        return self._found_up_to, len(self._data)
+        for written in filter(None, (text, text.lstrip("\n"))):
+            data = written.encode()
+            if (start := self._text.rfind(data, self._found_up_to)) >= 0:
+                return start, start + len(data)
+        return self._found_up_to, len(self._text)  # A marker inside the text was dropped.
 
     def _token_at(self, position: int) -> PlacedToken:
         token_id, place = self._ids[position], self._places[position]

@@ -1,5 +1,6 @@
 """The steps' metrics, which Triton publishes. They count every caller, whatever its frontend."""
 
+import ctypes
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Metrics:
         """Only preprocessing has the name, so the other steps hear of it after their start."""
         if served_name != self._labels["served_name"]:
             self._labels["served_name"] = served_name
-            self.close()  # Triton drops a series only together with its family.
+            self._drop()
             self._register_all()
 
     def increment(self, name: str, label_value: str, amount: int) -> None:
@@ -49,7 +50,17 @@ class Metrics:
             self._series[name, ""].observe(value)
 
     def close(self) -> None:
-        # Triton requires a family to outlive its series.
+        """Leaves the series in Triton, where a later load of the step takes them up again.
+
+        A step that is loaded anew in place shares them with its successor. Triton would free them
+        when these objects go, at the latest as the process ends, and crash on their next use.
+        """
+        for name in list(self._gauges):
+            self.set(name, 0)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._families, self._series)))
+
+    def _drop(self) -> None:
+        # Triton drops a series only together with its family, which must outlive it.
         self._series.clear()
         self._families.clear()
         self._gauges.clear()
@@ -59,7 +70,7 @@ class Metrics:
             for name, declared in self._declared.items():
                 self._register(name, declared)
         except pb_utils.TritonModelException as error:
-            self.close()
+            self._drop()
             log.warning("no metrics: %s", error)
 
     def _register(self, name: str, declared: Declared) -> None:

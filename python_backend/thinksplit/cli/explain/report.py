@@ -18,6 +18,7 @@ from thinksplit.protocol.messages import End, SplitContext, Start, TokenOptions
 from thinksplit.protocol.options import check_split
 from thinksplit.split.events import Result, collect
 from thinksplit.split.notes import REPAIRS, TEXT_REASONS
+from thinksplit.split.options import SplitOptions
 from thinksplit.split.stream import Place
 from thinksplit.splitter import Splitter
 from thinksplit.steps.stream_state import StreamState
@@ -96,7 +97,7 @@ class Report:
         # What follows a stop string goes nowhere.
         for token, place in zip(token_ids, chain(places, repeat(Place.FRAMING)), strict=False):
             print(_styled(f"{token:>8}  {place.value:<9}  {self._text([token])}", _COLOURS[place]))
-        _show_result(result, recording, has_tools=bool(context.options.tools))
+        _show_result(result, recording, context.options)
 
     def _split(
         self, context: SplitContext, token_ids: list[int], recording: Recording
@@ -155,15 +156,16 @@ def _option_rows(options: dict[str, Any], sampling: dict[str, Any]) -> list[tupl
     ]
 
 
-def _show_result(result: Result, recording: Recording, has_tools: bool) -> None:
+def _show_result(result: Result, recording: Recording, options: SplitOptions) -> None:
     calls = [("call", _visible(f"{call.name} {call.arguments}")) for call in result.tool_calls]
-    if not has_tools:
+    if not options.tools:
         calls = [("calls", "not read, since no tool was offered (--tool, --tools)")]
+    is_hidden = options.reasoning_format == "hidden"
     has_failed = recording.finish_reason == "error"
     _section(
         "Result",
         [
-            ("reasoning", _quoted(result.reasoning)),
+            ("reasoning", "hidden by reasoning_format" if is_hidden else _quoted(result.reasoning)),
             ("content", _quoted(result.content)),
             *calls,
             *(("repaired", f"{kind}: {REPAIRS[kind]}") for kind in result.repairs),

@@ -113,7 +113,10 @@ class ReplayEngine:
         # One id can have several prompts and choices, and a client's retry repeats it.
         recording, token_ids = max(reversed(candidates), key=fit)
         assert recording.recorded_request
-        context = recording.recorded_request.applied_to(context)
+        recorded = recording.recorded_request.applied_to(context)
+        # A text completion has no place for reasoning or a call, so its text is never split.
+        if context.options.reasoning_format != "raw" or recorded.options.reasoning_format == "raw":
+            context = recorded
         return Reproduction(context, self._play(_Script(token_ids, recording.finish_reason)))
 
     def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:

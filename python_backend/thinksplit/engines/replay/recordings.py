@@ -117,7 +117,7 @@ def read_numbered_recordings(path: str | Path) -> dict[int, Recording]:
             except (msgspec.DecodeError, RecursionError) as error:
                 if not _is_torn(line, error):
                     raise SetupError(f"{path}, line {number}: {error}") from None
-                log.warning("%s, line %d is passed over: it is cut off", path, number)
+                log.warning("%s, line %d is passed over: it is cut off or damaged", path, number)
     if not recordings:
         raise SetupError(f"{path} holds no recording")
     return recordings
@@ -126,4 +126,4 @@ def read_numbered_recordings(path: str | Path) -> dict[int, Recording]:
 def _is_torn(line: str, error: Exception) -> bool:
     """The server was killed while it recorded this line, or is still writing it."""
     is_recorded = line.startswith(_RECORDED_START[: len(line)])
-    return is_recorded and "truncated" in str(error)
+    return is_recorded and not isinstance(error, msgspec.ValidationError)

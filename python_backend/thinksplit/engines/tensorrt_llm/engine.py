@@ -23,7 +23,6 @@ log = logging.getLogger("thinksplit")
 UNLISTED_LOGPROB = -9999.0
 """What OpenAI reports for a token that is not among the likeliest twenty."""
 _LONGEST_RELEASE_SECONDS = 1.0
-_STATS_SECONDS = 0.1
 _NO_ROOM = re.compile(r"\W?default_max_tokens\W? \(-?\d+\) must be greater than 0")
 """How the workers' error starts when a prompt fills their context."""
 
@@ -89,7 +88,8 @@ class TensorRTLLMEngine:
     def cache_use(self) -> float:
         """The workers report after each step, so an idle engine's last report may be stale."""
         if not self.failure():
-            for step in self._llm.get_stats(_STATS_SECONDS):
+            # A worker in this process would go on collecting for as long as steps come in time.
+            for step in self._llm.get_stats(timeout=0):
                 cache = step.get("kvCacheStats") or {}
                 if blocks := cache.get("maxNumBlocks"):
                     self._cache_use = cache.get("usedNumBlocks", 0) / blocks

@@ -74,6 +74,7 @@ class FormattedOutputConfig(OutputConfig):
 
 class MessagesPrompt(ConversationRequest):
     refused: ClassVar[dict[str, str]] = ConversationRequest.refused | {
+        "return_explanation": "use chat completions",
         "mcp_servers": "there are no hosted tools",
     }
     spellings: ClassVar[dict[str, str]] = {"guide": "output_config.format"}

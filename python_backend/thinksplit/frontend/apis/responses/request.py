@@ -116,6 +116,7 @@ class Text(Fields):
 
 class ResponsesRequest(ConversationRequest):
     refused: ClassVar[dict[str, str]] = ConversationRequest.refused | {
+        "return_explanation": "use chat completions",
         "conversation": "use previous_response_id",
         "background": "wait for the response, or stream it",
         "enable_response_messages": "there are only items",

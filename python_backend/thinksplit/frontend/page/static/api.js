@@ -1,9 +1,20 @@
 import { byId } from "./dom.js";
 
+const RETRY_MILLISECONDS = 2000;
+
 const keyHeaders = new Map();
 
 export async function listModels() {
   return (await (await call("v1/models")).json()).data;
+}
+
+/** Unlike a request to the API, a health check is neither logged nor counted as a failure. */
+export async function waitUntilReady() {
+  let response;
+  do {
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+    response = await fetch("health/ready").catch(() => null);
+  } while (!response || response.status >= 500);
 }
 
 /** Gives the response's id for the log, and its chunks as they arrive. */
@@ -19,7 +30,9 @@ export async function streamChat(request, signal) {
 async function call(path, options = {}) {
   for (;;) {
     const headers = [["content-type", "application/json"], ...keyHeaders];
-    const response = await fetch(path, { ...options, headers });
+    const response = await fetch(path, { ...options, headers }).catch((cause) => {
+      throw new Error("The server cannot be reached.", { cause });
+    });
     if (response.ok) return response;
     // A proxy's own errors are not JSON.
     const { error } = await response.json().catch(() => ({}));

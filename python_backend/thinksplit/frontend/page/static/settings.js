@@ -8,21 +8,31 @@ const WEATHER = {
   description: "Get the current weather in a city.",
   parameters: { type: "object", properties: { city: { type: "string" } }, required: ["city"] },
 };
+const TOOLS = [{ type: "function", function: WEATHER }];
 
-/** `thinksplit demo` has a recording for each of these. */
+/** `thinksplit demo` has a recording for each of these. `settings` hold only for that request. */
 export const EXAMPLES = [
   {
     title: "Thinking on",
     question: "Which is larger, 9.11 or 9.9?",
-    system: "Think for two sentences at most, then answer in one.",
+    settings: { system: "Think for two sentences at most, then answer in one." },
   },
-  { title: "Thinking off", question: "What is 17 * 23? Answer in one sentence.", thinking: "off" },
-  { title: "Cut short by max tokens", question: "Why is the sky blue?", maxTokens: 24 },
-  { title: "A tool call", question: "What is the weather in Oslo right now?", offersTools: true },
+  {
+    title: "Thinking off",
+    question: "What is 17 * 23? Answer in one sentence.",
+    settings: { enable_thinking: false },
+  },
+  { title: "Cut short by max tokens", question: "Why is the sky blue?", settings: { max_tokens: 24 } },
+  { title: "A tool call", question: "What is the weather in Oslo right now?", settings: { tools: TOOLS } },
 ];
 
+export function describe(settings) {
+  const shown = (name, value) => (name === "tools" ? value.map((tool) => tool.function.name) : value);
+  return Object.entries(settings).map(([name, value]) => `${name}: ${shown(name, value)}`).join(", ");
+}
+
 export function setUpSettings() {
-  fields.tools.value = JSON.stringify([{ type: "function", function: WEATHER }], null, 1);
+  fields.tools.value = JSON.stringify(TOOLS, null, 1);
   form.addEventListener("submit", (event) => event.preventDefault());
   fields.offersTools.addEventListener("change", showTools);
   showTools();
@@ -33,17 +43,8 @@ export function setUpSettings() {
   fold();
 }
 
-export function applyExample(example) {
-  for (const name of ["thinking", "budget", "maxTokens", "system"]) {
-    fields[name].value = example[name] ?? "";
-  }
-  fields.offersTools.checked = Boolean(example.offersTools);
-  showTools();
-}
-
 /** It never has `reasoning_format`, so reasoning that the operator hides stays hidden. */
-export function requestFor(model, messages) {
-  const system = fields.system.value.trim();
+export function requestFor(model, messages, { system = fields.system.value.trim(), ...overrides }) {
   return {
     model,
     messages: system ? [{ role: "system", content: system }, ...messages] : messages,
@@ -51,6 +52,7 @@ export function requestFor(model, messages) {
     thinking_token_budget: numberIn(fields.budget, "Thinking budget"),
     max_tokens: numberIn(fields.maxTokens, "Max tokens"),
     tools: fields.offersTools.checked ? parseTools() : undefined,
+    ...overrides,
     stream: true,
     stream_options: { include_usage: true },
     return_explanation: true,

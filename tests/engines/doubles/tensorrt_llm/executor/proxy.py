@@ -12,12 +12,11 @@ from .worker import Worker
 
 class Stats(queue.SimpleQueue):
     def take(self, timeout):
-        """Like upstream's, it blocks while the engine is idle, and then has nothing."""
+        """Like upstream's, it returns only once a wait has found nothing."""
         taken = []
         with suppress(queue.Empty):
-            taken.append(self.get(timeout=timeout))
             while True:
-                taken.append(self.get_nowait())
+                taken.append(self.get(timeout=timeout))
         return taken
 
 
