@@ -15,7 +15,7 @@ _CONTROL_BYTES = bytes([*range(0x20), 0x7F])
 _SCOPE_KEY = "thinksplit.request_id"
 
 
-def callers_id(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+def _callers_id(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
     """The first `X-Request-Id` among ASGI's headers, fit to be sent back. Empty without one."""
     for name, value in headers:
         if name == _NAME:
@@ -24,7 +24,7 @@ def callers_id(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
 
 
 def callers_id_in_head(head: bytes) -> bytes:
-    """The same, for a request that has not been parsed."""
+    """The caller's id, if any, for a request that has not been parsed."""
     found = _IN_HEAD.search(head)
     return _fit(found[1]) if found else b""
 
@@ -37,7 +37,7 @@ def request_id(scope: Scope, response_id: str = "") -> bytes:
     """The first call settles it: the caller's id, or else the response's, or else a new one."""
     if _SCOPE_KEY not in scope:
         own = response_id or f"req-{uuid.uuid4().hex}"
-        scope[_SCOPE_KEY] = callers_id(scope["headers"]) or own.encode()
+        scope[_SCOPE_KEY] = _callers_id(scope["headers"]) or own.encode()
     settled: bytes = scope[_SCOPE_KEY]
     return settled
 

@@ -1,12 +1,12 @@
 """Why a stream was split as it was: the prompt's tail, and the place of each token."""
 
-import codecs
 from bisect import bisect_left, bisect_right
 
 import msgspec
 
 from thinksplit.protocol.messages import Explanation, PlacedToken, SplitContext
 from thinksplit.split.events import CallStart, Content, Event, Finish, Reasoning
+from thinksplit.split.lexicon import decode_start
 from thinksplit.split.notes import REPAIRS, TEXT_REASONS
 from thinksplit.split.scanner import Ending
 from thinksplit.split.stream import Place
@@ -39,7 +39,7 @@ class Explainer:
         """Positions of tokens. Rather too many than too few, since these are the ones to hide."""
         self._held_as_call: list[int] = []
         """Positions of tokens that are part of a call if one starts before they come as text."""
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._unfinished = b""
         self._text = bytearray()
         """All that was written, as the splitter decodes it, in UTF-8."""
         self._ends: list[int] = []
@@ -75,9 +75,9 @@ class Explainer:
         )
 
     def _write(self, data: bytes) -> None:
-        self._text += self._decoder.decode(data).encode()
-        unfinished, _ = self._decoder.getstate()
-        self._ends.append(len(self._text) + bool(unfinished))
+        text, self._unfinished = decode_start(self._unfinished + data)
+        self._text += text.encode()
+        self._ends.append(len(self._text) + bool(self._unfinished))
 
     def _find_texts(self, events: list[Event]) -> None:
         for event in events:

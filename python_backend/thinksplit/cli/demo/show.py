@@ -14,6 +14,7 @@ from thinksplit.cli.demo.players import (
     serve_command,
     server_player,
 )
+from thinksplit.cli.terminal import styled
 from thinksplit.errors import SetupError
 from thinksplit.frontend.settings import FrontendSettings
 from thinksplit.split.events import CallArguments, CallStart, Content, Event, Finish, Reasoning
@@ -34,7 +35,7 @@ def run_demo(rate: float) -> None:
         for line in RECORDINGS.read_text("utf-8").splitlines():
             recording = json.loads(line)
             question = recording["request"]["messages"][-1]["content"]
-            print(f"\n{_styled(question, _BOLD)}  {_styled(recording['title'], _DIM)}", end="")
+            print(f"\n{styled(question, _BOLD)}  {styled(recording['title'], _DIM)}", end="")
             _show(play(recording))
 
 
@@ -81,13 +82,8 @@ class _Page:
             else:
                 shown += character
                 self._column += 1
-        print(_styled(shown, style), end="", flush=True)
+        print(styled(shown, style), end="", flush=True)
 
     def _new_line(self, label: str) -> str:
         self._column = 0
         return f"\n{label:>10} | "
-
-
-def _styled(text: str, style: str) -> str:
-    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return f"\033[{style}m{text}\033[0m" if has_colour else text

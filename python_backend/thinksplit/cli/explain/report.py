@@ -1,7 +1,5 @@
 """What `thinksplit explain` prints. A split is made by the code that the server runs."""
 
-import os
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 from typing import Any
@@ -11,6 +9,7 @@ from msgspec.structs import replace
 
 from thinksplit.chat import ChatFormat, ChatTemplate, Prompt, Thinking
 from thinksplit.checkpoint import Checkpoint
+from thinksplit.cli.terminal import styled
 from thinksplit.encoding import PromptEncoder
 from thinksplit.engines.replay.recordings import RecordedRequest, Recording
 from thinksplit.errors import RequestError
@@ -96,7 +95,7 @@ class Report:
         _section("Tokens", [])
         # What follows a stop string goes nowhere.
         for token, place in zip(token_ids, chain(places, repeat(Place.FRAMING)), strict=False):
-            print(_styled(f"{token:>8}  {place.value:<9}  {self._text([token])}", _COLOURS[place]))
+            print(styled(f"{token:>8}  {place.value:<9}  {self._text([token])}", _COLOURS[place]))
         _show_result(result, recording, context.options)
 
     def _split(
@@ -179,14 +178,9 @@ def _show_result(result: Result, recording: Recording, options: SplitOptions) ->
 def _section(title: str, rows: Iterable[Sequence[str]]) -> None:
     table = list(rows)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print(_styled(f"\n{title}", _BOLD))
+    print(styled(f"\n{title}", _BOLD))
     for row in table:
         print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _styled(text: str, style: str) -> str:
-    is_colourful = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return f"\x1b[{style}m{text}\x1b[0m" if is_colourful else text
 
 
 def _quoted(text: str) -> str:
